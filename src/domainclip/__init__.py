@@ -1,0 +1,1 @@
+"""Few-shot adaptation of CLIP to remote-sensing and medical images."""

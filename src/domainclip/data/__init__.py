@@ -1,0 +1,1 @@
+"""From a data set's declaration to its split and its images."""

@@ -1,0 +1,16 @@
+"""The error that a user can put right."""
+
+from collections.abc import Collection
+
+
+class DomainClipError(Exception):
+    """Names the file or setting at fault and the cause. The commands print it without a traceback."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise DomainClipError(message)
+
+
+def require_choice(setting: str, value: object, choices: Collection[str]) -> None:
+    require(value in choices, f"{setting} is {value!r}, but must be one of: {', '.join(choices)}.")

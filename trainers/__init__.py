@@ -1,0 +1,1 @@
+"""The methods, one to a file. The registry imports every module of this package."""
