@@ -1,13 +1,21 @@
 """Writing files so that a crash leaves the old content or the new, never a part."""
 
+import csv
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
+from platformdirs import user_cache_path
+
 PARTIAL_SUFFIX = ".partial"
+
+
+def cache_folder() -> Path:
+    """Where the things go that can always be made again."""
+    return Path(os.environ.get("DOMAINCLIP_CACHE") or user_cache_path("domainclip")).expanduser()
 
 
 @contextmanager
@@ -27,3 +35,17 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_json(path: Path, content: object) -> None:
     with replacing(path) as partial:
         partial.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    with (
+        replacing(path) as partial,
+        partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+    ):
+        csv.writer(file).writerows(map(_as_text, row) for row in rows)
+
+
+def _as_text(cell: object) -> object:
+    """Keep a spreadsheet from running a file or class name as a formula."""
+    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if is_formula else cell

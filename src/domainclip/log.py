@@ -1,0 +1,34 @@
+"""Where the package's messages go."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from tqdm import tqdm
+
+_package_logger = logging.getLogger("domainclip")
+
+
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record))
+
+
+def console() -> AbstractContextManager[None]:
+    return _logging_to(_AboveProgressBars())
+
+
+def file(path: Path) -> AbstractContextManager[None]:
+    return _logging_to(logging.FileHandler(path, encoding="utf-8", errors="backslashreplace"))
+
+
+@contextmanager
+def _logging_to(handler: logging.Handler) -> Iterator[None]:
+    _package_logger.setLevel(logging.INFO)
+    _package_logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        _package_logger.removeHandler(handler)
+        handler.close()
