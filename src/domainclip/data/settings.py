@@ -3,11 +3,19 @@
 DEFAULTS: dict[str, object] = {
     "DATASET.ROOT": "data",
     "DATASET.NAME": "",
+    "DATASET.PATH": "",  # a folder or a CSV file, in place of <ROOT>/<name>
+    "DATASET.CLASS_NAMES": (),  # "label=name in the prompt", for the classes to rename
     "DATASET.NUM_SHOTS": -1,  # -1 takes every training image
+    "DATASET.FULL_VAL": False,  # keep the whole validation part, not min(shots, 4) images of a class
     "DATASET.SUBSAMPLE_CLASSES": "all",
     "DATASET.SPLIT": (0.5, 0.2, 0.3),  # shares of train, val and test in each class
     "DATASET.SPLIT_SEED": 0,
+    "DATASET.SPLIT_BY": "group",  # "file" lets copies of one image fall on both sides, as in the papers
+    "DATASET.SPLIT_FILE": "",  # a CoOp-style split JSON
+    "DATASET.TEST_ON_ALL": False,  # every image is a test image: DCPL's "v2" evaluation
+    "INPUT.BANDS": (),  # the bands shown as red, green and blue (or one, as grey), counted from 1
+    "INPUT.VALUE_RANGE": (),  # the values shown as black and white in images of more than 8 bits
 }
 
 # These say where files are, not what they hold: a run goes on after its data has moved.
-LOCATIONS = {"DATASET.ROOT"}
+LOCATIONS = {"DATASET.ROOT", "DATASET.PATH", "DATASET.SPLIT_FILE"}

@@ -1,0 +1,141 @@
+"""From a file to its pixel values, by Pillow, rasterio or pydicom."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+
+from domainclip.data.formats import DICOM_SUFFIXES, head, is_dicom
+from domainclip.errors import DomainClipError, require
+
+MAX_PIXELS = 64_000_000
+_GDAL_NODATA_TAG = 42113
+
+
+class Raster(NamedTuple):
+    """Values that still have to be scaled to 8 bits."""
+
+    values: NDArray[Any]  # height x width x (1 or 3), NaN where there are no data
+    window: tuple[float, ...] = ()  # black and white, where the file states them
+    inverted: bool = False  # low values are white
+
+
+def decode(path: str | Path, bands: Sequence[int]) -> Image.Image | Raster:
+    """The chosen bands of an image. Errors give the cause; the caller adds the path."""
+    start = head(path)
+    require(start, "the file is empty")
+    if is_dicom(start) or Path(path).suffix[1:].lower() in DICOM_SUFFIXES:
+        return _with_pydicom(path, bands)
+    try:
+        with Image.open(path) as image:
+            _require_size(*image.size)
+            if not _beyond_pillow(image, bands):
+                return _with_pillow(image, bands)
+    except Image.DecompressionBombError:
+        raise DomainClipError(_TOO_LARGE) from None
+    except UnidentifiedImageError:
+        require(not start.startswith(b"version https://git-lfs"), "it is a Git LFS pointer; run git lfs pull")
+        require(not start.lstrip().lower().startswith((b"<!doctype", b"<html")), "it is HTML, not an image")
+        require(start[:4] in TiffImagePlugin.PREFIXES, "it is damaged, or in no known image format")
+    return _with_rasterio(path, bands)
+
+
+_TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels; cut it into tiles or scale it down"
+_STACK = "it is a stack of several images; save each in a file of its own"
+
+
+def _require_size(width: int, height: int) -> None:
+    require(width * height <= MAX_PIXELS, _TOO_LARGE)
+
+
+def _choose(bands: Sequence[int], count: int, colours: Sequence[int] = ()) -> list[int]:
+    """The bands to show, counted from 0: the user's, else those that the file tags, else all."""
+    if bands:
+        require(max(bands) <= count, f"it has {count} band(s), but INPUT.BANDS asks for band {max(bands)}")
+        return [band - 1 for band in bands]
+    require(
+        colours or count in (1, 3),
+        f"it has {count} bands and does not say which are red, green and blue; "
+        'name them in INPUT.BANDS, counted from 1, such as "(4, 3, 2)" for Sentinel-2',
+    )
+    return list(colours or range(count))
+
+
+def _beyond_pillow(image: Image.Image, bands: Sequence[int]) -> bool:
+    """Pillow opens these, but cuts colour to 8 bits, drops further bands or takes no-data for a value."""
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        count = image.tag_v2.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)
+        if max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8:
+            return count > 1 or _GDAL_NODATA_TAG in image.tag_v2
+        return count > 3 and bool(bands) and image.mode != "CMYK"
+    tiles = getattr(image, "tile", ())
+    return image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in tiles[0].args
+
+
+def _with_pillow(image: Image.Image, bands: Sequence[int]) -> Image.Image | Raster:
+    if image.format == "TIFF" and getattr(image, "is_animated", False):
+        size = image.size
+        image.seek(1)
+        require(image.size != size, _STACK)  # smaller pages are previews
+        image.seek(0)
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):
+        return Raster(np.atleast_3d(image)[..., _choose(bands, 1)])
+    if image.mode not in ("L", "RGB", "RGBA"):
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    if bands:
+        return Raster(np.atleast_3d(image)[..., _choose(bands, len(image.getbands()))])
+    return image.convert("RGB")  # drops band 4, which is as often near infrared as it is opacity
+
+
+@contextmanager
+def _extra(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise DomainClipError(f"it needs {error.name}: pip install 'domainclip[{name}]'") from error
+
+
+def _with_rasterio(path: str | Path, bands: Sequence[int]) -> Raster:
+    with _extra("geo"):
+        import rasterio
+
+    quiet = warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning)
+    with quiet, rasterio.open(Path(path).absolute()) as file:
+        _require_size(file.width, file.height)
+        tags = [tag.name for tag in file.colorinterp]
+        shown = next((c for c in (["red", "green", "blue"], ["gray", "alpha"]) if set(c) <= set(tags)), [])
+        colours = [tags.index(colour) for colour in shown if colour != "alpha"]
+        if shown == ["gray", "alpha"] and file.count > 2:
+            colours = []
+        values = np.moveaxis(file.read([band + 1 for band in _choose(bands, file.count, colours)]), 0, -1)
+        require(values.dtype.kind != "c", "its values are complex numbers; save their magnitude")
+        if file.nodata is not None and values.dtype != np.uint8:
+            values = np.where(values == file.nodata, np.float32("nan"), values)
+        return Raster(values)
+
+
+def _with_pydicom(path: str | Path, bands: Sequence[int]) -> Raster:
+    with _extra("dicom"):
+        import pydicom
+
+    file = pydicom.dcmread(path, defer_size=2**16, force=True)
+    require("Rows" in file, "it holds no DICOM image")
+    _require_size(file.Columns, file.Rows)
+    require(int(file.get("NumberOfFrames") or 1) == 1, _STACK)
+    if file.PhotometricInterpretation == "PALETTE COLOR":
+        values = pydicom.pixels.apply_color_lut(file.pixel_array, file)[..., :3]
+        return Raster(values[..., _choose(bands, 3)], (0, np.iinfo(values.dtype).max))
+    values = np.atleast_3d(pydicom.pixels.apply_modality_lut(file.pixel_array, file))
+    window: tuple[float, ...] = ()
+    if file.get("WindowCenter") is not None and file.get("WindowWidth") is not None:
+        # The first of the file's windows, as in DICOM PS3.3, C.11.2.1.2.
+        centre, width = (float(np.ravel(value)[0]) for value in (file.WindowCenter, file.WindowWidth))
+        window = (centre - width / 2, centre + width / 2 - 1) if width > 1 else ()
+    inverted = file.PhotometricInterpretation == "MONOCHROME1"
+    return Raster(values[..., _choose(bands, values.shape[2])], window, inverted)

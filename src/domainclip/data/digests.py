@@ -1,0 +1,61 @@
+"""Digests of file contents, remembered between runs."""
+
+import hashlib
+import json
+import logging
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from domainclip.files import cache_folder, replacing
+
+logger = logging.getLogger(__name__)
+
+# A file younger than the coarsest file-system clock can change again without getting a new time.
+SETTLING_NS = 2 * 10**9
+
+
+def content_digests(root: Path, paths: Sequence[str]) -> list[str]:
+    """A digest of each file. Only the files that are new or changed since the last call are read."""
+    cache = cache_folder() / "digests-v1" / f"{hashlib.sha256(os.fsencode(root)).hexdigest()}.json"
+    try:
+        known: dict[str, str] = json.loads(cache.read_bytes())
+    except (OSError, ValueError):
+        known = {}
+    settled = time.time_ns() - SETTLING_NS
+    fresh: dict[str, str] = {}
+    digests = []
+    for path in tqdm(paths, desc="Indexing", unit=" files", delay=2, leave=False, disable=None):
+        try:
+            status = os.stat(path)  # noqa: PTH116 (a Path for each file would double the time)
+            # Tools such as `cp -p` set the modification time back; none can set back the change time.
+            state = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {path}"
+            if not (digest := known.get(state)):
+                digest = _digest(path)
+                if status.st_ctime_ns < settled:
+                    fresh[state] = digest
+        except OSError:
+            digest = ""
+        digests.append(digest)
+    if fresh:
+        current = set(paths)
+        latest = {state.split(" ", 3)[3]: state for state in (*known, *fresh)}
+        known |= fresh
+        _save(cache, {state: known[state] for path, state in latest.items() if path in current})
+    return digests
+
+
+def _digest(path: str) -> str:
+    with Path(path).open("rb", buffering=0) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def _save(cache: Path, digests: dict[str, str]) -> None:
+    try:
+        with replacing(cache) as partial:
+            partial.write_text(json.dumps(digests), encoding="ascii")
+    except OSError as error:
+        logger.warning("The file index could not be saved, so the next run builds it again: %s", error)

@@ -1,0 +1,96 @@
+"""The one image reader: any supported file to 8-bit RGB, the same way in training and in prediction."""
+
+import logging
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+from yacs.config import CfgNode
+
+from domainclip.data.decoding import Raster, decode
+from domainclip.errors import DomainClipError, require
+
+logger = logging.getLogger(__name__)
+
+# A few dead or saturated pixels must not decide the contrast of every image.
+RANGE_PERCENTILES = (0.1, 99.9)
+
+
+@dataclass(frozen=True)
+class ImageReader:
+    bands: tuple[int, ...] = ()  # INPUT.BANDS
+    value_range: tuple[float, ...] = ()  # INPUT.VALUE_RANGE
+
+    def __post_init__(self) -> None:
+        bands, ends = self.bands, self.value_range
+        require(
+            len(bands) in (0, 1, 3) and all(isinstance(band, int) and band >= 1 for band in bands),
+            f"INPUT.BANDS is {bands}, but must be one or three band numbers, counted from 1.",
+        )
+        numbers = all(isinstance(end, int | float) and math.isfinite(end) for end in ends)
+        require(
+            not ends or (numbers and len(ends) == 2 and ends[0] < ends[1]),
+            f"INPUT.VALUE_RANGE is {ends}, but must be two rising numbers, such as (0, 10000).",
+        )
+
+    @classmethod
+    def fit(cls, cfg: CfgNode, paths: Iterable[str | Path]) -> Self:
+        """Check that every training image decodes, and take the value range from them unless it is given."""
+        reader = cls.from_dict({}, cfg)
+        problems, ends, needs_range = [], [], False
+        for path in tqdm(paths, desc="Checking", unit=" images", delay=2, leave=False, disable=None):
+            try:
+                pixels = reader._decode(path)
+            except DomainClipError as error:
+                problems.append(str(error))
+                continue
+            if isinstance(pixels, Raster) and pixels.values.dtype != np.uint8 and not reader.value_range:
+                needs_range |= not pixels.window
+                if (finite := pixels.values[np.isfinite(pixels.values)]).size:
+                    ends += np.percentile(finite, RANGE_PERCENTILES).tolist()
+        require(not problems, "\n".join(problems))
+        if not needs_range:
+            return reader
+        require(len(set(ends)) > 1, "The training images are blank, so give INPUT.VALUE_RANGE.")
+        logger.info("INPUT.VALUE_RANGE, taken from the training images: (%g, %g)", min(ends), max(ends))
+        return replace(reader, value_range=(min(ends), max(ends)))
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any], cfg: CfgNode) -> Self:
+        """The reader that `to_dict` described, but with the values that `cfg` gives."""
+        return cls(
+            tuple(cfg.INPUT.BANDS or saved.get("bands", ())),
+            tuple(cfg.INPUT.VALUE_RANGE or saved.get("value_range", ())),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"bands": list(self.bands), "value_range": list(self.value_range)}
+
+    def __call__(self, path: str | Path) -> Image.Image:
+        pixels = self._decode(path)
+        if isinstance(pixels, Image.Image):
+            return pixels
+        shallow = pixels.values.dtype == np.uint8
+        ends = (pixels.window or (0, 255)) if shallow else (self.value_range or pixels.window)
+        require(
+            ends,
+            f"{path} has more than 8 bits per value and does not say which values are black and white. "
+            'Give them in INPUT.VALUE_RANGE, such as "(0, 10000)".',
+        )
+        low, high = ends[::-1] if pixels.inverted else ends
+        scaled = np.clip((pixels.values.astype(np.float32) - low) * (255 / (high - low)), 0, 255)
+        levels = np.rint(np.nan_to_num(scaled)).astype(np.uint8)
+        return Image.fromarray(np.broadcast_to(levels, (*levels.shape[:2], 3)))
+
+    def _decode(self, path: str | Path) -> Image.Image | Raster:
+        try:
+            return decode(path, self.bands)
+        except Exception as error:  # on a damaged file, the decoders raise errors of any type
+            cause = getattr(error, "strerror", None) or error.__cause__ or error
+            cause = error if isinstance(error, DomainClipError) else cause
+            raise DomainClipError(f"Cannot read {path}: {str(cause).rstrip('.')}.") from error

@@ -1,0 +1,45 @@
+"""Class names: how they are compared, and how they read in a prompt."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+from domainclip.errors import require
+
+_SEPARATORS = re.compile(r"[\s_-]+")
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_NUMBERING = re.compile(r"^\d+[._]\s*(?=[^\W\d])")
+
+
+def name_key(name: str) -> str:
+    """Equal for the spellings of one name: `storage_tank`, `StorageTank`, `storage tank`."""
+    return _SEPARATORS.sub("", unicodedata.normalize("NFC", name).casefold())
+
+
+def readable(label: str) -> str:
+    """`DenseResidential` and `03_dense_residential` read `dense residential`. CLIP ignores letter case."""
+    words = _CAMEL_HUMP.sub(" ", _NUMBERING.sub("", label))
+    return " ".join(words.replace("_", " ").replace("&", " and ").lower().split())
+
+
+def prompt_names(classes: Mapping[str, str], overrides: Sequence[str]) -> dict[str, str]:
+    """Apply the `label=name` entries of DATASET.CLASS_NAMES."""
+    names = dict(classes)
+    labels = {name_key(label): label for label in classes}
+    for override in overrides:
+        label, _, name = str(override).partition("=")
+        require(
+            name.strip() and name_key(label) in labels,
+            f"DATASET.CLASS_NAMES holds {override!r}, but each entry must be 'label=name', "
+            f"with one of these labels: {', '.join(classes)}.",
+        )
+        names[labels[name_key(label)]] = name.strip()
+    owners: dict[str, str] = {}
+    for label, name in names.items():
+        owner = owners.setdefault(name.lower(), label)
+        require(
+            owner == label,
+            f"The classes {owner!r} and {label!r} are both called {name!r} in prompts, "
+            "so nothing tells them apart. Rename one with DATASET.CLASS_NAMES.",
+        )
+    return names
