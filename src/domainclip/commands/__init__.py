@@ -9,6 +9,7 @@ from domainclip.errors import DomainClipError
 
 COMMANDS = {
     "train": "train a method on a data set, or evaluate a saved model",
+    "download": "download data sets ahead of their first use",
 }
 
 

@@ -1,20 +1,28 @@
 """From a file to its pixel values, by Pillow, rasterio or pydicom."""
 
+import logging
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
+from domainclip.data.extras import needs_extra
 from domainclip.data.formats import DICOM_SUFFIXES, head, is_dicom
 from domainclip.errors import DomainClipError, require
 
 MAX_PIXELS = 64_000_000
+_RGB = ("red", "green", "blue")
 _GDAL_NODATA_TAG = 42113
+_TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels; cut it into tiles or scale it down"
+_STACK = "it is a stack of several images; save each in a file of its own"
+
+# Pillow would say this of every multispectral file before it goes to rasterio.
+logging.getLogger(TiffImagePlugin.__name__).addFilter(lambda record: "More samples" not in str(record.msg))
 
 
 class Raster(NamedTuple):
@@ -34,6 +42,7 @@ def decode(path: str | Path, bands: Sequence[int]) -> Image.Image | Raster:
     try:
         with Image.open(path) as image:
             _require_size(*image.size)
+            require(not _is_stack(image), _STACK)
             if not _beyond_pillow(image, bands):
                 return _with_pillow(image, bands)
     except Image.DecompressionBombError:
@@ -43,10 +52,6 @@ def decode(path: str | Path, bands: Sequence[int]) -> Image.Image | Raster:
         require(not start.lstrip().lower().startswith((b"<!doctype", b"<html")), "it is HTML, not an image")
         require(start[:4] in TiffImagePlugin.PREFIXES, "it is damaged, or in no known image format")
     return _with_rasterio(path, bands)
-
-
-_TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels; cut it into tiles or scale it down"
-_STACK = "it is a stack of several images; save each in a file of its own"
 
 
 def _require_size(width: int, height: int) -> None:
@@ -66,54 +71,55 @@ def _choose(bands: Sequence[int], count: int, colours: Sequence[int] = ()) -> li
     return list(colours or range(count))
 
 
-def _beyond_pillow(image: Image.Image, bands: Sequence[int]) -> bool:
+def _is_stack(image: Image.Image) -> bool:
+    """Whether a second page is as large as the first. Smaller pages are previews."""
+    if not (isinstance(image, TiffImagePlugin.TiffImageFile) and image.is_animated):
+        return False
+    with Image.open(image.filename) as second, suppress(SyntaxError):  # raised for a GeoTIFF's mask
+        second.seek(1)
+        return second.size == image.size
+    return False
+
+
+def _beyond_pillow(image: ImageFile.ImageFile, bands: Sequence[int]) -> bool:
     """Pillow opens these, but cuts colour to 8 bits, drops further bands or takes no-data for a value."""
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         count = image.tag_v2.get(TiffImagePlugin.SAMPLESPERPIXEL, 1)
         if max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8:
             return count > 1 or _GDAL_NODATA_TAG in image.tag_v2
-        return count > 3 and bool(bands) and image.mode != "CMYK"
-    tiles = getattr(image, "tile", ())
-    return image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in tiles[0].args
+        if image.mode in ("RGB", "RGBA"):
+            return count > 3 and bool(bands)
+        return count > len(image.getbands())
+    return image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[0].args)
 
 
 def _with_pillow(image: Image.Image, bands: Sequence[int]) -> Image.Image | Raster:
-    if image.format == "TIFF" and getattr(image, "is_animated", False):
-        size = image.size
-        image.seek(1)
-        require(image.size != size, _STACK)  # smaller pages are previews
-        image.seek(0)
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
-        return Raster(np.atleast_3d(image)[..., _choose(bands, 1)])
+        white_is_zero = getattr(image, "tag_v2", {}).get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0
+        return Raster(np.atleast_3d(np.asarray(image))[..., _choose(bands, 1)], inverted=white_is_zero)
     if image.mode not in ("L", "RGB", "RGBA"):
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     if bands:
-        return Raster(np.atleast_3d(image)[..., _choose(bands, len(image.getbands()))])
+        return Raster(np.atleast_3d(np.asarray(image))[..., _choose(bands, len(image.getbands()))])
     return image.convert("RGB")  # drops band 4, which is as often near infrared as it is opacity
 
 
-@contextmanager
-def _extra(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise DomainClipError(f"it needs {error.name}: pip install 'domainclip[{name}]'") from error
-
-
 def _with_rasterio(path: str | Path, bands: Sequence[int]) -> Raster:
-    with _extra("geo"):
+    with needs_extra("geo"):
         import rasterio
 
     quiet = warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning)
     with quiet, rasterio.open(Path(path).absolute()) as file:
         _require_size(file.width, file.height)
         tags = [tag.name for tag in file.colorinterp]
-        shown = next((c for c in (["red", "green", "blue"], ["gray", "alpha"]) if set(c) <= set(tags)), [])
-        colours = [tags.index(colour) for colour in shown if colour != "alpha"]
-        if shown == ["gray", "alpha"] and file.count > 2:
-            colours = []
-        values = np.moveaxis(file.read([band + 1 for band in _choose(bands, file.count, colours)]), 0, -1)
+        colours = [tags.index(colour) for colour in _RGB] if set(_RGB) <= set(tags) else []
+        if tags == ["gray", "alpha"]:
+            colours = [0]
+        try:
+            values = np.moveaxis(file.read([band + 1 for band in _choose(bands, file.count, colours)]), 0, -1)
+        except rasterio.RasterioIOError as error:
+            raise DomainClipError(f"it is truncated or damaged: {error.__cause__}") from error
         require(values.dtype.kind != "c", "its values are complex numbers; save their magnitude")
         if file.nodata is not None and values.dtype != np.uint8:
             values = np.where(values == file.nodata, np.float32("nan"), values)
@@ -121,7 +127,7 @@ def _with_rasterio(path: str | Path, bands: Sequence[int]) -> Raster:
 
 
 def _with_pydicom(path: str | Path, bands: Sequence[int]) -> Raster:
-    with _extra("dicom"):
+    with needs_extra("dicom"):
         import pydicom
 
     file = pydicom.dcmread(path, defer_size=2**16, force=True)

@@ -19,7 +19,7 @@ SETTLING_NS = 2 * 10**9
 
 
 def content_digests(root: Path, paths: Sequence[str]) -> list[str]:
-    """A digest of each file. Only the files that are new or changed since the last call are read."""
+    """A digest of each file, or "" if it is missing or empty. Only new and changed files are read."""
     cache = cache_folder() / "digests-v1" / f"{hashlib.sha256(os.fsencode(root)).hexdigest()}.json"
     try:
         known: dict[str, str] = json.loads(cache.read_bytes())
@@ -33,7 +33,7 @@ def content_digests(root: Path, paths: Sequence[str]) -> list[str]:
             status = os.stat(path)  # noqa: PTH116 (a Path for each file would double the time)
             # Tools such as `cp -p` set the modification time back; none can set back the change time.
             state = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {path}"
-            if not (digest := known.get(state)):
+            if not (digest := known.get(state, "")) and status.st_size:
                 digest = _digest(path)
                 if status.st_ctime_ns < settled:
                     fresh[state] = digest

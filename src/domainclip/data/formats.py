@@ -10,11 +10,10 @@ IMAGE_SUFFIXES = {
 
 
 def is_image(path: str) -> bool:
-    suffix = path.rpartition(".")[2]
-    if suffix.lower() in IMAGE_SUFFIXES:
+    if path.rpartition(".")[2].lower() in IMAGE_SUFFIXES:
         return True
     # Scanners name their files IM0001 or 1.2.840.113619, with no extension.
-    return not suffix.isalpha() and Path(path).is_file() and is_dicom(head(path))
+    return not (file := Path(path)).suffix[1:].isalpha() and file.is_file() and is_dicom(head(file))
 
 
 def head(path: str | Path) -> bytes:

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +14,7 @@ from tqdm import tqdm
 from yacs.config import CfgNode
 
 from domainclip.data.decoding import Raster, decode
+from domainclip.data.listing import report
 from domainclip.errors import DomainClipError, require
 
 logger = logging.getLogger(__name__)
@@ -42,22 +44,20 @@ class ImageReader:
     def fit(cls, cfg: CfgNode, paths: Iterable[str | Path]) -> Self:
         """Check that every training image decodes, and take the value range from them unless it is given."""
         reader = cls.from_dict({}, cfg)
-        problems, ends, needs_range = [], [], False
-        for path in tqdm(paths, desc="Checking", unit=" images", delay=2, leave=False, disable=None):
-            try:
-                pixels = reader._decode(path)
-            except DomainClipError as error:
-                problems.append(str(error))
-                continue
+        problems: list[str] = []
+        ends, needs_range = [], False
+        for pixels in reader._decode_all(paths, problems):
             if isinstance(pixels, Raster) and pixels.values.dtype != np.uint8 and not reader.value_range:
                 needs_range |= not pixels.window
                 if (finite := pixels.values[np.isfinite(pixels.values)]).size:
-                    ends += np.percentile(finite, RANGE_PERCENTILES).tolist()
-        require(not problems, "\n".join(problems))
+                    ends += np.percentile(finite.astype(np.float64), RANGE_PERCENTILES).tolist()
+        report(problems)
         if not needs_range:
             return reader
         require(len(set(ends)) > 1, "The training images are blank, so give INPUT.VALUE_RANGE.")
         logger.info("INPUT.VALUE_RANGE, taken from the training images: (%g, %g)", min(ends), max(ends))
+        if flat := int(np.sum(np.ptp(np.reshape(ends, (-1, 2)), axis=1) < np.ptp(ends) / 255)):
+            logger.warning("%d training image(s) are blank in that range. Are all on one scale?", flat)
         return replace(reader, value_range=(min(ends), max(ends)))
 
     @classmethod
@@ -87,10 +87,22 @@ class ImageReader:
         levels = np.rint(np.nan_to_num(scaled)).astype(np.uint8)
         return Image.fromarray(np.broadcast_to(levels, (*levels.shape[:2], 3)))
 
+    def problems(self, paths: Iterable[str | Path]) -> list[str]:
+        """A message for each of the images that cannot be read."""
+        problems: list[str] = []
+        deque(self._decode_all(paths, problems), maxlen=0)
+        return problems
+
+    def _decode_all(self, paths: Iterable[str | Path], problems: list[str]) -> Iterator[Image.Image | Raster]:
+        for path in tqdm(paths, desc="Checking", unit=" images", delay=2, leave=False, disable=None):
+            try:
+                yield self._decode(path)
+            except DomainClipError as error:
+                problems.append(str(error))
+
     def _decode(self, path: str | Path) -> Image.Image | Raster:
         try:
             return decode(path, self.bands)
         except Exception as error:  # on a damaged file, the decoders raise errors of any type
-            cause = getattr(error, "strerror", None) or error.__cause__ or error
-            cause = error if isinstance(error, DomainClipError) else cause
+            cause = getattr(error, "strerror", None) or error
             raise DomainClipError(f"Cannot read {path}: {str(cause).rstrip('.')}.") from error

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from domainclip.data.formats import is_image
+from domainclip.errors import require
 
 logger = logging.getLogger(__name__)
 
+MOST_PROBLEMS = 200
 PARTS = ("train", "val", "test")
 PART_SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -40,6 +42,12 @@ def examples(items: Sequence[str], most: int = 3) -> str:
     return ", ".join(items[:most]) + rest
 
 
+def report(problems: Sequence[str]) -> None:
+    """Raise one error that lists all the problems, if there are any."""
+    rest = [f"... and {len(problems) - MOST_PROBLEMS:,} more."] if len(problems) > MOST_PROBLEMS else []
+    require(not problems, "\n".join([*problems[:MOST_PROBLEMS], *rest]))
+
+
 def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
     """Each folder from `root` down, with the names of its files. Hidden and system files are left out."""
 
@@ -64,9 +72,9 @@ def image_folders(root: Path) -> dict[Path, list[str]]:
     others: list[str] = []
     for folder, names in walk(root):
         prefix = f"{folder}{os.sep}"
-        images[folder] = found = []
+        images[folder] = []
         for name in names:
-            (found if is_image(path := prefix + name) else others).append(path)
+            (images[folder] if is_image(path := prefix + name) else others).append(path)
     if others:
         logger.info("Passed over, as not images: %s", examples(others))
     return images

@@ -1,19 +1,23 @@
 """Class names: how they are compared, and how they read in a prompt."""
 
+import logging
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
 from domainclip.errors import require
 
-_SEPARATORS = re.compile(r"[\s_-]+")
+logger = logging.getLogger(__name__)
+
+# Only within words: `-1`, `1-2` and `HER2-` keep their hyphens.
+_SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])|(?<=\d)[\s_-]+(?=[^\W\d_])")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _NUMBERING = re.compile(r"^\d+[._]\s*(?=[^\W\d])")
 
 
 def name_key(name: str) -> str:
     """Equal for the spellings of one name: `storage_tank`, `StorageTank`, `storage tank`."""
-    return _SEPARATORS.sub("", unicodedata.normalize("NFC", name).casefold())
+    return _SEPARATORS.sub("", unicodedata.normalize("NFKC", name).casefold().strip())
 
 
 def readable(label: str) -> str:
@@ -42,4 +46,6 @@ def prompt_names(classes: Mapping[str, str], overrides: Sequence[str]) -> dict[s
             f"The classes {owner!r} and {label!r} are both called {name!r} in prompts, "
             "so nothing tells them apart. Rename one with DATASET.CLASS_NAMES.",
         )
+    if all(name.isdigit() for name in names.values()):
+        logger.warning("The classes are mere numbers to CLIP. Say what they show with DATASET.CLASS_NAMES.")
     return names

@@ -7,26 +7,23 @@ from typing import NamedTuple
 
 
 class Item(NamedTuple):
-    """Items sort by class, then by content."""
+    """An image. Items sort by class, then by content."""
 
     label: int
     digest: str
     path: str
     group: str = ""
-
-
-def lot(purpose: str, seed: int, item: Item) -> bytes:
-    """A random rank, which is the same on every machine."""
-    return sha256(f"{purpose} {seed} {item.digest}".encode()).digest()
+    part: str = ""
 
 
 def related(items: Sequence[Item]) -> list[list[Item]]:
-    """The sets of items that are linked, however indirectly, by equal content or by a common group."""
+    """The families of items that are linked, however indirectly, by equal content or a common group."""
     parents: dict[str, str] = {}
 
     def find(digest: str) -> str:
         while (parent := parents.get(digest, digest)) != digest:
-            parents[digest] = digest = parents.get(parent, parent)
+            parents[digest] = parents.get(parent, parent)
+            digest = parents[digest]
         return digest
 
     founders: dict[str, str] = {}
@@ -40,41 +37,68 @@ def related(items: Sequence[Item]) -> list[list[Item]]:
     return list(families.values())
 
 
-def quotas(count: int, shares: Sequence[float]) -> list[int]:
-    """The papers' rule: round the shares, half to even, and give the last part the rest."""
-    sizes = [round(share * count) for share in shares]
-    last = max(part for part, share in enumerate(shares) if share)
-    sizes[last] = count - sum(sizes[:last])
-    return sizes
+def unrelated(items: Iterable[Item]) -> list[Item]:
+    """The items without their groups, and with further copies of a file numbered, so that none is linked."""
+    copies: Counter[str] = Counter()
+    strangers = []
+    for item in sorted(items):
+        strangers.append(item._replace(digest=f"{item.digest}{copies[item.digest] or ''}", group=""))
+        copies[item.digest] += 1
+    return strangers
 
 
 def deal(families: Iterable[list[Item]], shares: Sequence[float], seed: int) -> list[list[Item]]:
-    """In random order, give each family whole to the first part that has room for most of it."""
-    ordered = sorted(families, key=lambda family: lot("split", seed, min(family)))
+    """In random order, give each family whole to the first part that has room for most of it.
+
+    Of a class's n images, a part has room for round(share * n), half to even, and the last part takes the
+    rest: the papers' rule. However few its families are, a class gets into the first and the last part.
+    """
+    ordered = sorted(families, key=lambda family: _lot("split", seed, min(family)))
     counts = Counter(item.label for family in ordered for item in family)
-    room = {label: quotas(count, shares) for label, count in counts.items()}
-    *first, last = [part for part, share in enumerate(shares) if share]
-    parts: list[list[Item]] = [[] for _ in shares]
-    for family in ordered:
-        for part in first:
+    room = [{label: round(share * count) for label, count in counts.items()} for share in shares]
+    used = [part for part, share in enumerate(shares) if share]
+    positions = range(len(ordered))
+    reserved = dict.fromkeys(_covering(ordered, reversed(positions), set(counts)), used[-1])
+    reserved |= dict.fromkeys(_covering(ordered, positions, set(counts)), used[0])
+
+    def choose(family: list[Item]) -> int:
+        sizes = Counter(item.label for item in family) if len(family) > 1 else {family[0].label: 1}
+        for part in used[:-1]:
             fitting = 0
-            for item in family:
-                fitting += room[item.label][part] > 0
-                room[item.label][part] -= 1
+            for label, size in sizes.items():
+                fitting += min(size, room[part][label])
             if 2 * fitting > len(family):
-                break
-            for item in family:
-                room[item.label][part] += 1
-        else:
-            part = last
+                return part
+        return used[-1]
+
+    parts: list[list[Item]] = [[] for _ in shares]
+    for position, family in enumerate(ordered):
+        part = reserved[position] if position in reserved else choose(family)
         parts[part] += family
+        for item in family:
+            room[part][item.label] -= room[part][item.label] > 0
     return parts
 
 
 def draw(items: Iterable[Item], count: int, seed: int) -> list[Item]:
     """Up to `count` items of each class. A larger count adds to what a smaller one draws."""
     drawn: dict[int, list[Item]] = defaultdict(list)
-    for item in sorted(items, key=lambda item: lot("shots", seed, item)):
+    for item in sorted(items, key=lambda item: _lot("shots", seed, item)):
         if len(drawn[item.label]) < count:
             drawn[item.label].append(item)
     return [item for shots in drawn.values() for item in shots]
+
+
+def _lot(purpose: str, seed: int, item: Item) -> bytes:
+    """A random rank, which is the same on every machine."""
+    return sha256(f"{purpose} {seed} {item.digest}".encode()).digest()
+
+
+def _covering(families: Sequence[list[Item]], positions: Iterable[int], labels: set[int]) -> Iterable[int]:
+    """The positions at which each of the labels is first met."""
+    for position in positions:
+        if not labels:
+            return
+        if met := labels.intersection(item.label for item in families[position]):
+            labels = labels - met
+            yield position

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
@@ -10,18 +11,22 @@ from typing import NamedTuple
 
 from yacs.config import CfgNode
 
+from domainclip.data.checks import check_listing, check_parts, check_settings
+from domainclip.data.coop_split import read_coop_split
 from domainclip.data.dataset import Dataset
 from domainclip.data.digests import content_digests
-from domainclip.data.download import provide
-from domainclip.data.listing import Listing
+from domainclip.data.listing import PARTS, Listing, examples, warn_unused
 from domainclip.data.names import prompt_names
-from domainclip.data.partition import Item, deal, draw, related
-from domainclip.errors import require, require_choice
+from domainclip.data.partition import Item, deal, draw, related, unrelated
+from domainclip.errors import require
 from domainclip.registry import DATASETS
 
 logger = logging.getLogger(__name__)
 
 MOST_VAL_SHOTS = 4
+
+Parts = list[list[Item]]
+"""The items of train, val and test."""
 
 
 class Sample(NamedTuple):
@@ -44,40 +49,93 @@ def load_split(cfg: CfgNode) -> Split:
     """The images that `cfg` asks for, downloaded if need be."""
     settings = cfg.DATASET
     dataset = DATASETS.get(settings.NAME)()
-    require_choice("DATASET.SUBSAMPLE_CLASSES", settings.SUBSAMPLE_CLASSES, ("all", "base", "new"))
-    listing = dataset.scan(provide(Path(settings.ROOT), type(dataset).__name__, dataset.create))
-    index = {label: number for number, label in enumerate(listing.classes)}
-    digests = content_digests(listing.root, [entry.path for entry in listing.entries])
-    items = [Item(index[e.label], d, e.path, e.group) for e, d in zip(listing.entries, digests, strict=True)]
-    everything = range(len(index))
+    check_settings(cfg, dataset)
+    listing = _list(dataset, settings)
+    names = prompt_names(listing.classes, settings.CLASS_NAMES)
+    items, broken = _identify(dataset, listing)
+    labels = range(len(names))
+    half = math.ceil(len(labels) / 2)
+    kept = {"all": labels, "base": labels[:half], "new": labels[half:]}[settings.SUBSAMPLE_CLASSES]
+
+    needed: list[str] = []
     if cfg.EPISODES.WAYS > 0:
-        return _assemble(cfg, listing, _by_class(dataset, listing, items), everything)
-    train, val, test = deal(related(items), settings.SPLIT, settings.SPLIT_SEED)
-    if settings.NUM_SHOTS > 0:
-        train = draw(train, settings.NUM_SHOTS, cfg.SEED)
-        if not settings.FULL_VAL:
-            val = draw(val, min(settings.NUM_SHOTS, MOST_VAL_SHOTS), cfg.SEED)
-    half = math.ceil(len(index) / 2)
-    kept = {"all": everything, "base": everything[:half], "new": everything[half:]}
-    return _assemble(cfg, listing, [train, val, test], kept[settings.SUBSAMPLE_CLASSES])
+        homes = [2 if label in dataset.episode_test else int(label in dataset.episode_val) for label in names]
+        parts = [[item for item in items if homes[item.label] == part] for part in range(len(PARTS))]
+    elif settings.TEST_ON_ALL:
+        parts = [[], [], items]
+    else:
+        parts, needed = _divide(items if settings.SPLIT_BY == "group" else unrelated(items), settings)
+        parts = _draw_shots(parts, cfg)
+    parts = [sorted(item for item in part if item.label in kept) for part in parts]
+    check_parts(cfg, listing, kept, dict(zip(PARTS, parts, strict=True)), needed, broken)
+
+    chosen = tuple(names)[kept.start : kept.stop]
+    train, val, test = ([Sample(item.path, item.label - kept.start) for item in part] for part in parts)
+    classes = tuple(names[label] for label in chosen)
+    return Split(classes, chosen, train, val, test, _fingerprint(chosen, parts), listing.root)
 
 
-def _by_class(dataset: Dataset, listing: Listing, items: list[Item]) -> list[list[Item]]:
-    require(dataset.episode_test, f"{type(dataset).__name__} declares no classes for episodes.")
-    homes = [2 if c in dataset.episode_test else int(c in dataset.episode_val) for c in listing.classes]
-    return [[item for item in items if homes[item.label] == part] for part in range(3)]
+def _list(dataset: Dataset, settings: CfgNode) -> Listing:
+    if settings.PATH:
+        place = Path(settings.PATH).expanduser().absolute()
+        require(place.exists(), f"DATASET.PATH is {place}, which does not exist.")
+        is_table = not (dataset.classes or settings.SPLIT_FILE)
+        require(place.is_dir() or is_table, f"DATASET.PATH is {place}, but must be a folder here.")
+    else:
+        place = dataset.provide(Path(settings.ROOT))
+    if settings.SPLIT_FILE:
+        return read_coop_split(Path(settings.SPLIT_FILE).expanduser(), place)
+    listing = dataset.scan(place)
+    check_listing(dataset, listing, place)
+    return listing
 
 
-def _assemble(cfg: CfgNode, listing: Listing, parts: list[list[Item]], kept: range) -> Split:
-    """Keep the classes in `kept`, numbered from 0."""
-    names = prompt_names(listing.classes, cfg.DATASET.CLASS_NAMES)
-    labels = tuple(names)[kept.start : kept.stop]
-    fingerprint = sha256(ascii(labels).encode())
-    samples = []
-    for part in parts:
-        items = sorted(item for item in part if item.label in kept)
-        fingerprint.update("".join([f"{item.label} {item.digest}," for item in items] + ["\n"]).encode())
-        samples.append([Sample(item.path, item.label - kept.start) for item in items])
-    train, val, test = samples
-    classes = tuple(names[label] for label in labels)
-    return Split(classes, labels, train, val, test, fingerprint.hexdigest()[:16], listing.root)
+def _identify(dataset: Dataset, listing: Listing) -> tuple[list[Item], list[str]]:
+    """The images with their digests, and the paths of those that are missing or empty."""
+    numbers = {label: number for number, label in enumerate(listing.classes)}
+    digests = content_digests(listing.root, [entry.path for entry in listing.entries])
+    items = [
+        Item(numbers[label], digest, path, dataset.group(path) or group, part)
+        for (path, label, part, group), digest in zip(listing.entries, digests, strict=True)
+    ]
+    owners = {item.digest: item.label for item in items}
+    if torn := [item.path for item in items if item.digest and owners[item.digest] != item.label]:
+        logger.warning("These images are also in another class, byte for byte: %s", examples(torn))
+    return [item for item in items if item.digest], [item.path for item in items if not item.digest]
+
+
+def _divide(items: list[Item], settings: CfgNode) -> tuple[Parts, list[str]]:
+    """Train, val and test, and the names of the parts that no class may be missing from."""
+    families = related(items)
+    given = {item.part for item in items}
+    if given <= {"", "train"}:
+        needed = [part for part, share in zip(PARTS, settings.SPLIT, strict=True) if share and part != "val"]
+        return deal(families, settings.SPLIT, settings.SPLIT_SEED), needed
+
+    parts: Parts = [[], [], []]
+    leaks = []
+    for family in families:
+        last = max(PARTS.index(item.part) for item in family)
+        parts[last] += [item for item in family if item.part == PARTS[last]]
+        leaks += [item.path for item in family if item.part != PARTS[last]]
+    warn_unused(leaks, "the same file or group is held out for evaluation (DATASET.SPLIT_BY file keeps them)")
+    if "test" not in given:
+        logger.info("There is no test part, so the validation images are the test images.")
+        parts = [parts[0], [], parts[1]]
+    return parts, ["train"] if "train" in given else []
+
+
+def _draw_shots(parts: Parts, cfg: CfgNode) -> Parts:
+    train, val, test = parts
+    if (shots := cfg.DATASET.NUM_SHOTS) > 0:
+        train = draw(train, shots, cfg.SEED)
+        if (fewest := min(Counter(item.label for item in train).values(), default=shots)) < shots:
+            logger.info("%d shots are asked for; the smallest class has %d to give.", shots, fewest)
+        if not cfg.DATASET.FULL_VAL:
+            val = draw(val, min(shots, MOST_VAL_SHOTS), cfg.SEED)
+    return [train, val, test]
+
+
+def _fingerprint(labels: tuple[str, ...], parts: Parts) -> str:
+    lines = ("".join(f"{item.label} {item.digest}," for item in part) + "\n" for part in parts)
+    return sha256((ascii(labels) + "".join(lines)).encode()).hexdigest()[:16]

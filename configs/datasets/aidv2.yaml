@@ -1,0 +1,3 @@
+DATASET:
+  NAME: "AID"
+  TEST_ON_ALL: True

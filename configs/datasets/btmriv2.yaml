@@ -1,0 +1,3 @@
+DATASET:
+  NAME: "BTMRI"
+  TEST_ON_ALL: True

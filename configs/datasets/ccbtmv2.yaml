@@ -1,0 +1,3 @@
+DATASET:
+  NAME: "CCBTM"
+  TEST_ON_ALL: True

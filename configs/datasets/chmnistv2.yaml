@@ -1,0 +1,3 @@
+DATASET:
+  NAME: "CHMNIST"
+  TEST_ON_ALL: True

@@ -1,0 +1,3 @@
+DATASET:
+  NAME: "MLRSNet"
+  TEST_ON_ALL: True

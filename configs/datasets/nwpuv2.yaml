@@ -1,0 +1,3 @@
+DATASET:
+  NAME: "NWPU"
+  TEST_ON_ALL: True

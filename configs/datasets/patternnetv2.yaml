@@ -1,0 +1,3 @@
+DATASET:
+  NAME: "PatternNet"
+  TEST_ON_ALL: True

@@ -1,0 +1,3 @@
+DATASET:
+  NAME: "RSICD"
+  TEST_ON_ALL: True

@@ -1,0 +1,4 @@
+DATASET:
+  NAME: "RSSCN7"
+  TEST_ON_ALL: True
+  CLASS_NAMES: ["dRiverLake=River Lake"]  # as in DCPL's Table 3

@@ -1,0 +1,3 @@
+DATASET:
+  NAME: "UCM"
+  TEST_ON_ALL: True

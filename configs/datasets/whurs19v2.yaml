@@ -1,0 +1,3 @@
+DATASET:
+  NAME: "WHURS19"
+  TEST_ON_ALL: True

@@ -1,0 +1,7 @@
+from domainclip.data.dataset import Dataset
+from domainclip.registry import DATASETS
+
+
+@DATASETS.register
+class Custom(Dataset):
+    """The folder of class folders, or the CSV file, that DATASET.PATH names."""
