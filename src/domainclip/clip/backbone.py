@@ -1,0 +1,78 @@
+"""A CLIP by name: open_clip loads the weights and the tokenizer, and the towers run them."""
+
+import logging
+from pathlib import Path
+from typing import Any, Self
+
+import open_clip
+from torch import Tensor
+from torch.nn import functional as F
+
+from domainclip.clip.image import ImageTower
+from domainclip.clip.plain import PlainImageTower, PlainTextTower
+from domainclip.clip.text import TextTower
+from domainclip.errors import DomainClipError, require
+from domainclip.precision import Precision
+from domainclip.tensors import fingerprint, load_strictly, read_weights
+
+OPENAI_NAMES = ("ViT-B/16", "ViT-B/32", "ViT-L/14", "RN50", "RN101")
+
+
+class Clip:
+    """The frozen backbone. It is no `nn.Module`, so that it stays out of a trainer's saved values."""
+
+    def __init__(self, name: str, model: Any, tokenizer: Any, precision: Precision, plain: bool = False) -> None:
+        self.name = name
+        self.precision = precision
+        self.plain = plain
+        self.fingerprint = fingerprint(model.state_dict())
+        self.logit_scale = float(model.logit_scale.detach().exp())
+        self.embed_dim: int = model.embed_dim
+        self.model = model.eval().requires_grad_(False).to(precision.device)
+        self.image = (PlainImageTower if plain else ImageTower)(name, model, precision)
+        self.text = (PlainTextTower if plain else TextTower)(name, model, precision, tokenizer)
+        if not plain:
+            self.image.fold()
+            self.text.fold()
+
+    @classmethod
+    def load(cls, name: str, precision: Precision, weights: str = "", plain: bool = False) -> Self:
+        """`name` is one of OpenAI's, an open_clip hub name or folder, or an architecture for `weights`."""
+        setting = f"MODEL.BACKBONE.NAME {name!r}"
+        has_own_weights = name.startswith(("hf-hub:", "local-dir:"))
+        architecture = f"{name.replace('/', '-')}-quickgelu" if name in OPENAI_NAMES else name
+        require(
+            has_own_weights or architecture in open_clip.list_models(),
+            f"{setting} is unknown. Give one of {', '.join(OPENAI_NAMES)}, hf-hub:<repository>, "
+            "local-dir:<folder>, or an open_clip architecture together with MODEL.BACKBONE.WEIGHTS.",
+        )
+        require(
+            has_own_weights or weights or name in OPENAI_NAMES,
+            f"{setting} is only an architecture. Give its weights file in MODEL.BACKBONE.WEIGHTS.",
+        )
+        path = Path(weights).expanduser()
+        require(not weights or path.is_file(), f"MODEL.BACKBONE.WEIGHTS: there is no file {path}.")
+        try:
+            if weights:
+                model = _from_file(architecture, path)
+            else:
+                tag = None if has_own_weights else "openai"
+                model = open_clip.create_model(architecture, tag, require_pretrained=True)
+            tokenizer = open_clip.get_tokenizer(architecture)
+        except (RuntimeError, OSError, ValueError, ImportError) as error:
+            raise DomainClipError(f"{setting} could not be loaded: {error}") from error
+        return cls(name, model, tokenizer, precision, plain)
+
+    def logits(self, image_features: Tensor, text_features: Tensor) -> Tensor:
+        """Scaled cosines of [images, embedding] with [classes, embedding] or [images, classes, embedding]."""
+        image, text = F.normalize(image_features, dim=-1), F.normalize(text_features, dim=-1)
+        return self.logit_scale * (image[:, None] @ text.mT)[:, 0]
+
+
+def _from_file(architecture: str, path: Path) -> Any:
+    content = read_weights(path)
+    state = {key.removeprefix("module."): value for key, value in content.get("state_dict", content).items()}
+    logging.getLogger("open_clip.factory").setLevel(logging.ERROR)  # it would warn of random weights
+    model = open_clip.create_model(architecture, load_weights=False, pretrained_text=False)
+    load_strictly(model, state, f"MODEL.BACKBONE.WEIGHTS {path} does not fit {architecture}")
+    return model

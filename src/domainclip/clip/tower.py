@@ -1,0 +1,63 @@
+"""What the image tower and the text tower have in common."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice, zip_longest
+from typing import Any
+
+from torch import Tensor, nn
+
+from domainclip.clip.block import Branches, fold_activation
+from domainclip.errors import require
+from domainclip.precision import Precision
+
+
+class Tower:
+    """Any open_clip tower gives features. Only a standard transformer can take a method's additions."""
+
+    kind: str
+
+    def __init__(self, name: str, model: Any, precision: Precision, owner: Any, standard: bool) -> None:
+        self.name = name
+        self.model = model
+        self.precision = precision
+        self.standard = standard
+        self._owner = owner  # the module that has the `transformer`
+
+    def require_standard(self) -> None:
+        require(
+            self.standard,
+            f"This method works inside the {self.kind} tower, and that of MODEL.BACKBONE.NAME {self.name!r} "
+            "is not a standard CLIP transformer. Choose a backbone such as ViT-B/16.",
+        )
+
+    @property
+    def blocks(self) -> nn.ModuleList:
+        self.require_standard()
+        return self._owner.transformer.resblocks
+
+    @property
+    def depth(self) -> int:
+        return len(self.blocks)
+
+    @property
+    def width(self) -> int:
+        return int(self.blocks[0].get_parameter("ln_1.weight").numel())
+
+    def fold(self) -> None:
+        """Rewrite the frozen weights into their fastest form."""
+        if self.standard:
+            for block in self.blocks:
+                fold_activation(block)
+            self.precision.store_matrices(self.blocks)
+
+    def _with_additions(
+        self, prompts: Sequence[Tensor], branches: Sequence[Branches]
+    ) -> Iterator[tuple[Any, Tensor | None, Branches]]:
+        """Each block, the prompt that overwrites its input (the first is part of the embedding), its branches."""
+        asked = max(len(prompts), len(branches))
+        require(
+            asked <= self.depth,
+            f"The method adds to {asked} blocks, but the {self.kind} tower of {self.name!r} has {self.depth}.",
+        )
+        for block, prompt, added in zip_longest(self.blocks, [None, *islice(prompts, 1, None)], branches):
+            yield block, prompt, added or Branches()

@@ -1,0 +1,56 @@
+"""The device, and the number format of the frozen matrices on it."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+# "fp16" and "amp" are CoOp's words for "fast".
+CHOICES = ("auto", "fp16", "amp", "bf16", "fp32")
+
+
+@dataclass(frozen=True)
+class Precision:
+    device: torch.device
+    dtype: torch.dtype
+
+    @classmethod
+    def choose(cls, asked: str = "auto", use_cuda: bool = True) -> Self:
+        device = torch.device("cuda" if use_cuda and torch.cuda.is_available() else "cpu")
+        forced = {"fp32": torch.float32, "bf16": torch.bfloat16}
+        return cls(device, forced.get(asked) or _fastest_dtype(device))
+
+    @property
+    def name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    @property
+    def fuses_attention(self) -> bool:
+        """PyTorch's fused CPU kernel is two to three times slower in bfloat16 than two plain products."""
+        return self.device.type != "cpu" or self.dtype == torch.float32
+
+    def items_per_pass(self, tokens_per_item: int) -> int:
+        """How much of a batch to run at once: a CPU works best from its cache, and a GPU has finite memory."""
+        return max(1, (800 if self.device.type == "cpu" else 32_768) // tokens_per_item)
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def store_matrices(self, frozen: nn.Module) -> None:
+        """Cast the weights of matrix products once instead of at every call. Norms stay in float32."""
+        for module in frozen.modules():
+            if isinstance(module, nn.Linear | nn.Conv2d) or hasattr(module, "in_proj_weight"):
+                for parameter in module.parameters(recurse=False):
+                    parameter.data = parameter.data.to(self.dtype)
+
+
+def _fastest_dtype(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        generation, _ = torch.cuda.get_device_capability(device)
+        return torch.bfloat16 if generation >= 8 else torch.float16 if generation == 7 else torch.float32
+    # Emulated bfloat16, and float16, are slower on a CPU than float32.
+    capabilities = torch.cpu.get_capabilities()
+    native = any(capabilities.get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16"))
+    return torch.bfloat16 if native and torch.backends.mkldnn.is_available() else torch.float32
