@@ -1,0 +1,1 @@
+"""DCPL's frozen domain encoders (the paper's LSDM)."""

@@ -1,0 +1,96 @@
+"""From the images that CLIP sees to the domain feature R (DCPL, eq. 4)."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from domainclip.clip import Clip
+from domainclip.data.download import fetch_file
+from domainclip.encoders import medsam, pretrained, rsmae
+from domainclip.errors import require, require_choice
+from domainclip.tensors import fingerprint
+
+_OF_THE_PAPER = (*rsmae.FILES, "medsam")
+
+
+def find_weights(name: str, data_root: str, given: str = "") -> Path | None:
+    """The encoder's file, or None where timm fetches it. Quick, and fails for a file that must be put by hand."""
+    require(
+        name in _OF_THE_PAPER or pretrained.is_known(name),
+        f"The encoder {name!r} is unknown. Give vit, vitae, medsam, dinov2 or the name of a timm model.",
+    )
+    if given:
+        path = Path(given).expanduser()
+        require(path.is_file(), f"ENCODER_WEIGHTS: there is no file {path}.")
+        return path
+    folder = Path(data_root).expanduser().absolute() / "weights"
+    if name in rsmae.FILES:
+        file, link = rsmae.FILES[name]
+        require(
+            (folder / file).is_file(),
+            f"The weights of the encoder {name} must be downloaded by hand, and are missing.\n"
+            f"  Download {link}\n"
+            f"  and save it as {folder / file}\n"
+            "Or use DINOv2, which downloads by itself: put LSDM=dinov2 before the script, as in\n"
+            "  LSDM=dinov2 bash scripts/dcpl/base2new_train.sh ucm 1\n"
+            "or give train.py the setting TRAINER.DCPL.ENCODER dinov2",
+        )
+        return folder / file
+    return folder / medsam.FILE if name == "medsam" else None
+
+
+class DomainEncoder:
+    """Frozen and always in eval mode. It is no `nn.Module`, so that it stays out of a saved model."""
+
+    def __init__(self, name: str, clip: Clip, weights: Path | None, size: int = 0, feature: str = "decoder") -> None:
+        self.name = name
+        self._clip = clip
+        with torch.random.fork_rng(devices=[]):  # what a method draws next must not depend on timm's inits
+            self._model, self._size = _load(name, weights, size, feature)
+        self.width: int = self._model.num_features
+        self.fingerprint = fingerprint(self._model.state_dict())
+        self._model.eval().requires_grad_(False).to(clip.precision.device)
+        if not clip.plain:
+            clip.precision.store_matrices(self._model)
+            for module in self._model.modules():
+                if getattr(module, "fused_attn", False):
+                    module.fused_attn = clip.precision.fuses_attention
+
+    @torch.no_grad()
+    def __call__(self, images: Tensor) -> Tensor:
+        """[batch, width] in float32."""
+        precision = self._clip.precision
+        # MedSAM's attention scores take memory with the square of the token count.
+        tokens = (self._size // 16) ** 2
+        parts = images.split(precision.items_per_pass(max(tokens, tokens**2 // 1024)))
+        inputs = map(self._input, parts)
+        with precision.autocast():
+            return torch.cat([self._model(part).float() for part in inputs])
+
+    def _input(self, images: Tensor) -> Tensor:
+        """The paper's encoders take CLIP's normalised image, as in the authors' code."""
+        if self.name not in _OF_THE_PAPER:
+            images = self._clip.image.denormalize(images)
+        size = (self._size, self._size)
+        if images.shape[-2:] == size:
+            return images
+        if self.name == "medsam":
+            return F.interpolate(images, size, mode="nearest")
+        return F.interpolate(images, size, mode="bicubic", antialias=True)
+
+
+def _load(name: str, weights: Path | None, size: int, feature: str) -> tuple[Any, int]:
+    require_choice("ENCODER_FEATURE", feature, rsmae.FEATURES)
+    require(size == 0 or size >= 16, f"ENCODER_SIZE is {size}, but must be 0 (the default) or at least 16.")
+    if name not in _OF_THE_PAPER:
+        return pretrained.load(name, size or pretrained.SIZE, weights), size or pretrained.SIZE
+    assert weights
+    if name == "medsam":
+        if not weights.is_file():
+            fetch_file(medsam.URL, medsam.CHECKSUM, weights)
+        return medsam.load(weights), size or medsam.SIZE
+    require(size in (0, rsmae.SIZE), f"ENCODER_SIZE is {size}, but {name} takes {rsmae.SIZE} only.")
+    return rsmae.load(name, weights, feature), rsmae.SIZE
