@@ -25,6 +25,8 @@ def file(path: Path) -> AbstractContextManager[None]:
 
 @contextmanager
 def _logging_to(handler: logging.Handler) -> Iterator[None]:
+    disabled_up_to = logging.root.manager.disable
+    logging.disable(logging.NOTSET)  # importing Dassl turns all logging off
     _package_logger.setLevel(logging.INFO)
     _package_logger.addHandler(handler)
     try:
@@ -32,3 +34,4 @@ def _logging_to(handler: logging.Handler) -> Iterator[None]:
     finally:
         _package_logger.removeHandler(handler)
         handler.close()
+        logging.disable(disabled_up_to)

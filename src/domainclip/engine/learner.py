@@ -1,0 +1,160 @@
+"""The learner runs a trainer on a split. It knows nothing of folders, logs or the loop that drives it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+from yacs.config import CfgNode
+
+from domainclip.data.batches import Batch, Batches, Plan
+from domainclip.data.images import ImageReader
+from domainclip.data.splits import Sample, Split
+from domainclip.engine.evaluation import Evaluation
+from domainclip.engine.optimizer import build_optimizer, learning_rate
+from domainclip.engine.trainer import Trainer, TrainingData
+from domainclip.errors import DomainClipError, require
+from domainclip.randomness import derive_seed, permutation, reproducible
+
+
+class Learner:
+    """Batches, random draws and the learning rate follow from the seed and `steps_done` alone."""
+
+    def __init__(self, cfg: CfgNode, trainer: Trainer, split: Split, reader: ImageReader) -> None:
+        self.cfg = cfg
+        self.trainer = trainer
+        self.split = split
+        self.steps_done = 0
+        precision = trainer.clip.precision
+        self.batches = Batches(cfg, trainer.clip.image, reader)
+        self._data = TrainingData(split, self.batches, precision.device)
+        self._parameters = [parameter for parameter in trainer.parameters() if parameter.requires_grad]
+        self._scaler = torch.GradScaler(precision.device.type, enabled=precision.dtype == torch.float16)
+        # Kept on the device, so that a step never waits for it.
+        self._finite = torch.tensor(True, device=precision.device)
+
+    @cached_property
+    def optimizer(self) -> torch.optim.Optimizer:
+        return build_optimizer(self._parameters, self.cfg.OPTIM)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        options = self.cfg.DATALOADER.TRAIN_X
+        batches = len(self.split.train) / options.BATCH_SIZE
+        return max(1, math.floor(batches) if options.DROP_LAST else math.ceil(batches))
+
+    @property
+    def total_steps(self) -> int:
+        return self.cfg.OPTIM.MAX_EPOCH * self.steps_per_epoch if self._parameters else 0
+
+    @property
+    def epochs_done(self) -> int:
+        return self.steps_done // self.steps_per_epoch
+
+    def shots(self) -> list[int]:
+        """How many training images each class really has."""
+        return list(Counter(sample.label for sample in self.split.train).values())
+
+    def rate_at(self, step: int) -> float:
+        return learning_rate(self.cfg.OPTIM, step // self.steps_per_epoch)
+
+    def prepare(self) -> None:
+        with self._evaluating("prepare"):
+            self.trainer.prepare(self._data)
+
+    def remaining_batches(self) -> Iterator[Batch]:
+        plans = [plan for epoch in range(self.cfg.OPTIM.MAX_EPOCH) for plan in self._plans(epoch)]
+        return self.batches.planned(self.split.train, plans[self.steps_done : self.total_steps])
+
+    def step(self, batch: Batch) -> dict[str, Tensor]:
+        """One update. Returns the terms of the loss."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.rate_at(self.steps_done)
+        self.trainer.train()
+        with reproducible(self.cfg.SEED, "step", self.steps_done):
+            loss = self._loss(batch)
+            terms = {"loss": loss} if isinstance(loss, Tensor) else loss
+            self._scaler.scale(terms["loss"]).backward()
+            self._scaler.step(self.optimizer)
+            self._scaler.update()
+            self.optimizer.zero_grad()
+            with torch.no_grad():
+                self._after_step(batch)
+        self._finite &= terms["loss"].isfinite()
+        self.steps_done += 1
+        return {name: term.detach() for name, term in terms.items()}
+
+    def require_finite(self) -> None:
+        require(
+            self._finite and all(parameter.isfinite().all() for parameter in self._parameters),
+            f"The loss or a trained value became NaN or infinite within {self.steps_done} steps. "
+            f"Try an OPTIM.LR below {self.cfg.OPTIM.LR}.",
+        )
+
+    def finish(self) -> None:
+        with self._evaluating("finish"):
+            self.trainer.finish(self._data)
+
+    def evaluate(self, part: str) -> Evaluation:
+        samples = self.split.val if part == "val" else self.split.test
+        require(samples, f"The {part} part of {self.cfg.DATASET.NAME} has no images.")
+        with self._evaluating("evaluate"):
+            return self._evaluate(samples)
+
+    def state(self) -> dict[str, Any]:
+        """What an exact resume needs."""
+        return {
+            "steps_done": self.steps_done,
+            "values": {**self.trainer.state_dict(), **dict(self.trainer.named_buffers())},
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self._scaler.state_dict(),
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.steps_done = state["steps_done"]
+        self.trainer.load_values(state["values"], "The file to resume from")
+        self.optimizer.load_state_dict(state["optimizer"])
+        self._scaler.load_state_dict(state["scaler"])
+
+    def _plans(self, epoch: int) -> list[Plan]:
+        order = permutation(len(self.split.train), self.cfg.SEED, "order", epoch)
+        size, seed = self.cfg.DATALOADER.TRAIN_X.BATCH_SIZE, derive_seed(self.cfg.SEED, "augment", epoch)
+        return [Plan(order[step * size : (step + 1) * size], seed) for step in range(self.steps_per_epoch)]
+
+    def _loss(self, batch: Batch) -> Tensor | Mapping[str, Tensor]:
+        return self.trainer.loss(batch)
+
+    def _after_step(self, batch: Batch) -> None:
+        self.trainer.after_step(batch)
+
+    def _evaluate(self, samples: Sequence[Sample]) -> Evaluation:
+        best = [self._best(self.trainer.logits(batch.images)) for batch in self._with_progress(samples)]
+        return self._evaluation(samples, *map(torch.cat, zip(*best, strict=True)))
+
+    def _with_progress(self, samples: Sequence[Sample]) -> Iterator[Batch]:
+        with tqdm(desc="Evaluating", total=len(samples), unit=" images", leave=False, disable=None) as bar:
+            for batch in self.batches.in_order(samples):
+                yield batch
+                bar.update(len(batch.labels))
+
+    @staticmethod
+    def _best(logits: Tensor) -> tuple[Tensor, Tensor]:
+        """The predicted classes and their probabilities, which are NaN if any logit is NaN or +inf."""
+        return logits.argmax(dim=-1), logits.softmax(dim=-1).amax(dim=-1)
+
+    def _evaluation(self, samples: Sequence[Sample], predictions: Tensor, probabilities: Tensor) -> Evaluation:
+        if probabilities.isnan().any():
+            first = samples[int(probabilities.isnan().nonzero()[0])].path
+            raise DomainClipError(f"The model gives NaN logits, first for {first}. Its values may be damaged.")
+        return Evaluation(self.split, samples, predictions.tolist(), probabilities.tolist())
+
+    @contextmanager
+    def _evaluating(self, purpose: str) -> Iterator[None]:
+        self.trainer.eval()
+        with reproducible(self.cfg.SEED, purpose), torch.no_grad():
+            yield

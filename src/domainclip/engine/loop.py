@@ -1,0 +1,62 @@
+"""The project's own loop: a progress bar, log lines and curves around a run."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from statistics import fmean
+
+from torch import Tensor
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+from domainclip import log
+from domainclip.engine.run import Run
+
+logger = logging.getLogger(__name__)
+
+
+def train(run: Run) -> None:
+    with _reporting(run):
+        run.begin()
+        learner = run.learner
+        # Curves that an interrupted attempt drew past its last save are dropped.
+        with SummaryWriter(run.folder.tensorboard, purge_step=learner.steps_done + 1) as curves:
+            recent: list[dict[str, Tensor]] = []
+            progress = {"initial": learner.steps_done, "total": learner.total_steps}
+            for batch in tqdm(learner.remaining_batches(), "Training", leave=False, disable=None, **progress):
+                recent.append(run.step(batch))
+                in_epoch = learner.steps_done % learner.steps_per_epoch
+                if in_epoch % run.cfg.TRAIN.PRINT_FREQ == 0:
+                    _report(run, recent, curves)
+                    recent.clear()
+            run.end()
+            logger.info("Finish training")
+            if not run.cfg.TEST.NO_TEST:
+                curves.add_scalar(f"{run.cfg.TEST.SPLIT}/accuracy", run.test().accuracy, learner.steps_done)
+
+
+def evaluate(run: Run) -> None:
+    with _reporting(run):
+        run.test()
+
+
+@contextmanager
+def _reporting(run: Run) -> Iterator[None]:
+    with run.claimed(), log.file(run.folder.log):
+        logger.info(run.summary())
+        yield
+
+
+def _report(run: Run, recent: list[dict[str, Tensor]], curves: SummaryWriter) -> None:
+    learner = run.learner
+    learner.require_finite()
+    for step, terms in enumerate(recent, start=learner.steps_done - len(recent) + 1):
+        for name, term in terms.items():
+            curves.add_scalar(f"train/{name}", float(term), step)
+        curves.add_scalar("train/lr", learner.rate_at(step - 1), step)
+    epoch, batch = divmod(learner.steps_done - 1, learner.steps_per_epoch)
+    means = " ".join(f"{name} {fmean(float(terms[name]) for terms in recent):.4f}" for name in recent[-1])
+    logger.info(
+        f"epoch [{epoch + 1}/{run.cfg.OPTIM.MAX_EPOCH}] batch [{batch + 1}/{learner.steps_per_epoch}] "
+        f"{means} lr {learner.rate_at(learner.steps_done - 1):.4e}"
+    )

@@ -1,0 +1,92 @@
+"""Saved models: trained values as safetensors, with a description as JSON in the same file's header."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from domainclip.errors import DomainClipError, require
+from domainclip.files import replacing
+from domainclip.tensors import read_weights
+
+FORMAT = 1
+FINAL_MODEL = "model.safetensors"
+
+# Dassl's checkpoints also hold the class names' embeddings and, for MaPLe, all of CLIP.
+_FROZEN_IN_DASSL = ("token_prefix", "token_suffix", "image_encoder.", "text_encoder.", "logit_scale")
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """A checkpoint of Dassl's has values only."""
+
+    path: Path
+    values: Mapping[str, Tensor]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    classes: tuple[str, ...] = ()
+    frozen: Mapping[str, str] = field(default_factory=dict)
+    reader: Mapping[str, Any] | None = None
+    training: Mapping[str, Any] = field(default_factory=dict)
+
+
+def epoch_model(epoch: int) -> str:
+    return f"model-epoch{epoch}.safetensors"
+
+
+def write_model(path: Path, values: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
+    header = {"domainclip": json.dumps({"format": FORMAT, **description})}
+    with replacing(path) as partial:
+        save_file({key: value.cpu().clone().contiguous() for key, value in values.items()}, partial, header)
+
+
+def read_model(path: Path) -> SavedModel:
+    values = {key: value.clone() for key, value in read_weights(path).items()}
+    with safe_open(path, "pt") as file:
+        header = (file.metadata() or {}).get("domainclip")
+    require(header, f"{path} was not saved by domainclip.")
+    saved = json.loads(header or "")
+    require_known_format(path, saved["format"], FORMAT)
+    classes = tuple(saved["classes"])
+    return SavedModel(path, values, saved["settings"], classes, saved["frozen"], saved["reader"], saved["training"])
+
+
+def require_known_format(path: Path, stored: int, known: int) -> None:
+    require(stored <= known, f"{path} has format {stored}, and this domainclip reads up to {known}. Upgrade it.")
+
+
+def find_model(folder: str | Path, epoch: int | None = None) -> SavedModel:
+    """The model of a run folder, ours or Dassl's: the final one, or that of an epoch counted from 1."""
+    folder = Path(folder).expanduser()
+    if epoch is not None and (folder / epoch_model(epoch)).is_file():
+        return read_model(folder / epoch_model(epoch))
+    if (folder / FINAL_MODEL).is_file():
+        model = read_model(folder / FINAL_MODEL)
+        require(
+            epoch in (None, model.training["epoch"]),
+            f"{folder} has no model of epoch {epoch}. Its final model is that of epoch {model.training['epoch']}.",
+        )
+        return model
+    if path := _find_in_dassl_layout(folder, epoch):
+        return _read_dassl_checkpoint(path)
+    of_epoch = "" if epoch is None else f" of epoch {epoch}"
+    raise DomainClipError(f"There is no model{of_epoch} in {folder}. Train it first, or let its training finish.")
+
+
+def _find_in_dassl_layout(folder: Path, epoch: int | None) -> Path | None:
+    if epoch is not None:
+        return next(folder.glob(f"*/model.pth.tar-{epoch}"), None)
+    by_epoch = sorted(folder.glob("*/model.pth.tar-*"), key=lambda path: (len(path.name), path.name))
+    return next(folder.glob("*/model-best.pth.tar"), by_epoch[-1] if by_epoch else None)
+
+
+def _read_dassl_checkpoint(path: Path) -> SavedModel:
+    content = read_weights(path)
+    require("state_dict" in content, f"{path} is no checkpoint of Dassl's: it has no state_dict.")
+    state = {key.removeprefix("prompt_learner."): value for key, value in content["state_dict"].items()}
+    values = {key: value for key, value in state.items() if not key.startswith(_FROZEN_IN_DASSL)}
+    return SavedModel(path, values, training={"epoch": content.get("epoch")})

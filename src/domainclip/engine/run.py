@@ -1,0 +1,246 @@
+"""A run: a learner with an output folder. The project's loop and Dassl's both drive this."""
+
+import logging
+import platform
+import time
+from contextlib import AbstractContextManager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+from torch import Tensor
+from yacs.config import CfgNode
+
+from domainclip import settings
+from domainclip.config import flatten
+from domainclip.data.batches import Batch
+from domainclip.data.images import ImageReader
+from domainclip.data.splits import Split
+from domainclip.engine.building import build_trainer, load_trainer
+from domainclip.engine.episodes import EpisodicLearner
+from domainclip.engine.evaluation import Evaluation
+from domainclip.engine.folder import RunFolder
+from domainclip.engine.learner import Learner
+from domainclip.engine.model_file import SavedModel, epoch_model, read_model, write_model
+from domainclip.engine.trainer import Trainer
+from domainclip.errors import require
+from domainclip.files import write_csv, write_json
+from domainclip.tensors import fingerprint
+
+logger = logging.getLogger(__name__)
+
+RESULTS_FORMAT = 1
+_LIBRARIES = ("domainclip", "torch", "torchvision", "open_clip_torch", "timm", "pillow")
+_IMAGES_FOR_VALUE_RANGE = 200
+
+
+def reader_for(cfg: CfgNode, split: Split) -> ImageReader:
+    """Where nothing is trained, some of the training images are enough to find the value range."""
+    some = split.train[:: 1 + len(split.train) // _IMAGES_FOR_VALUE_RANGE]
+    return ImageReader.fit(cfg, [sample.path for sample in some])
+
+
+class Run:
+    def __init__(self, cfg: CfgNode, trainer: Trainer, split: Split, reader: ImageReader) -> None:
+        self.cfg = cfg
+        self.learner = (EpisodicLearner if cfg.EPISODES.WAYS else Learner)(cfg, trainer, split, reader)
+        self.folder = RunFolder(cfg.OUTPUT_DIR)
+        self.identity = {
+            **flatten(cfg),
+            "the data's fingerprint": split.fingerprint,
+            "the precision": trainer.clip.precision.name,
+            **{f"the {role}'s fingerprint": digest for role, digest in trainer.frozen.items()},
+        }
+        self.training: dict[str, Any] = {}
+        """What the model was trained on, and for how long. Empty until there is a trained model."""
+        self._best: dict[str, Any] = {}
+        self._started = self._saved = time.monotonic()
+
+    @classmethod
+    def for_training(cls, cfg: CfgNode, split: Split) -> Self:
+        require(split.train, f"{cfg.DATASET.NAME} has no training images.")
+        require(
+            split.val or cfg.TEST.FINAL_MODEL != "best_val",
+            "TEST.FINAL_MODEL best_val needs validation images.",
+        )
+        reader = ImageReader.fit(cfg, [sample.path for sample in split.train])
+        return cls(cfg, build_trainer(cfg, split.classes), split, reader)
+
+    @classmethod
+    def for_evaluation(cls, cfg: CfgNode, split: Split, model: SavedModel | None) -> Self:
+        if model and model.reader is not None:
+            reader = ImageReader.from_dict(model.reader, cfg)
+        else:
+            reader = reader_for(cfg, split)
+        if model is None:
+            trainer = build_trainer(cfg, split.classes)
+            require(
+                not trainer.state_dict(),
+                f"{cfg.TRAINER.NAME} has to be trained, so --eval-only needs the --model-dir of a finished run.",
+            )
+            return cls(cfg, trainer, split, reader)
+        if settings.is_same_data(model.settings, flatten(cfg)):
+            keys = ("DATASET.SPLIT", "DATASET.SPLIT_SEED", "DATASET.SPLIT_BY")
+            changed = "; ".join(settings.differences(model.settings, flatten(cfg), keys))
+            require(not changed, f"{model.path} would be tested on images that it may have seen: {changed}.")
+        run = cls(cfg, load_trainer(cfg, split.classes, model), split, reader)
+        run.training = dict(model.training)
+        if model.path.resolve() != run.folder.model.resolve():
+            run.identity["the evaluated model's fingerprint"] = fingerprint(model.values)
+        return run
+
+    def claimed(self) -> AbstractContextManager[None]:
+        return self.folder.claimed(self.identity)
+
+    def summary(self) -> str:
+        split, trainer = self.learner.split, self.learner.trainer
+        counts = self._shots()
+        real = f"{counts['least']}" + (f" to {counts['most']}" if counts["least"] < counts["most"] else "")
+        asked = f" ({counts['asked']} asked for)" if counts["least"] < counts["asked"] else ""
+        lines = {
+            "trainer": f"{self.cfg.TRAINER.NAME}, {sum(p.numel() for p in trainer.parameters()):,} trained values",
+            "backbone": trainer.clip.name,
+            **trainer.facts,
+            "device": f"{trainer.clip.precision.device}, {trainer.clip.precision.name}",
+            "data": f"{self.cfg.DATASET.NAME}, {len(split.classes)} classes ({self.cfg.DATASET.SUBSAMPLE_CLASSES})",
+            "images": f"{len(split.train):,} train, {len(split.val):,} val, {len(split.test):,} test",
+            "shots": real + asked,
+            "seed": self.cfg.SEED,
+            "output": self.folder.path,
+        }
+        return "\n".join(f"{name:<9} {value}" for name, value in lines.items())
+
+    def begin(self) -> None:
+        """Get ready for the next step, going on from where an earlier attempt stopped."""
+        learner, source = self.learner, self.folder
+        if self.cfg.RESUME and not (source.model.exists() or source.resume.exists()):
+            source = RunFolder(self.cfg.RESUME)
+            require(
+                source.model.exists() or source.resume.exists(),
+                f"There is no run to resume in {source.path}.",
+            )
+            source.require_same_run(self.identity)
+        if source.model.exists():
+            logger.info("Training has already finished: loading %s", source.model)
+            model = read_model(source.model)
+            learner.trainer.load_values(model.values, str(model.path))
+            learner.steps_done, self.training = learner.total_steps, dict(model.training)
+            return
+        self._started = self._saved = time.monotonic()
+        learner.prepare()
+        if source.resume.exists():
+            state = source.read_resume()
+            learner.restore(state["learner"])
+            self._best = state["best"]
+            self._started -= state["seconds"]
+            logger.info("Resuming after step %d of %d", learner.steps_done, learner.total_steps)
+
+    def step(self, batch: Batch) -> dict[str, Tensor]:
+        learner = self.learner
+        terms = learner.step(batch)
+        if learner.steps_done % learner.steps_per_epoch == 0:
+            self._end_epoch()
+        if time.monotonic() - self._saved >= self.cfg.TRAIN.RESUME_SECONDS:
+            learner.require_finite()
+            seconds = time.monotonic() - self._started
+            self.folder.write_resume({"learner": learner.state(), "best": self._best, "seconds": seconds})
+            self._saved = time.monotonic()
+        return terms
+
+    def end(self) -> None:
+        """Save the final model. Only then may the file to resume from go."""
+        learner = self.learner
+        if not self.training:
+            learner.require_finite()
+            if self._best:
+                logger.info("Keeping the model of epoch %d, the best on validation", self._best["epoch"])
+                learner.trainer.load_values(self._best["values"], "The best epoch")
+            else:
+                learner.finish()
+            self.training = self._describe_training(self._best.get("epoch", learner.epochs_done))
+        if not self.folder.model.exists():
+            self._save_model(self.folder.model, self.training)
+        self.folder.resume.unlink(missing_ok=True)
+
+    def test(self, part: str | None = None) -> Evaluation:
+        """Evaluate, log the result lines, and write the predictions and then the results."""
+        part, started = part or self.cfg.TEST.SPLIT, time.monotonic()
+        logger.info("Evaluate on the *%s* set", part)
+        evaluation = self.learner.evaluate(part)
+        seconds = time.monotonic() - started
+        logger.info("\n".join(evaluation.lines(self.cfg.TEST.PER_CLASS_RESULT)))
+        write_csv(self.folder.predictions, evaluation.rows())
+        write_json(self.folder.results, self._results(evaluation, part, seconds))
+        return evaluation
+
+    def _end_epoch(self) -> None:
+        learner, epoch, every = self.learner, self.learner.epochs_done, self.cfg.TRAIN.CHECKPOINT_FREQ
+        validates, saves = self.cfg.TEST.FINAL_MODEL == "best_val", every > 0 and epoch % every == 0
+        if validates or saves:
+            learner.require_finite()
+            learner.finish()
+        if saves:
+            self._save_model(self.folder.path / epoch_model(epoch), self._describe_training(epoch))
+        if validates:
+            accuracy = learner.evaluate("val").accuracy
+            logger.info("epoch [%d/%d] validation accuracy %.2f%%", epoch, self.cfg.OPTIM.MAX_EPOCH, accuracy)
+            if accuracy > self._best.get("accuracy", -1):
+                values = {key: value.clone() for key, value in learner.trainer.state_dict().items()}
+                self._best = {"accuracy": accuracy, "epoch": epoch, "values": values}
+
+    def _shots(self) -> dict[str, int]:
+        counts = self.learner.shots() or [0]
+        return {
+            "asked": self.cfg.DATASET.NUM_SHOTS,
+            "least": min(counts),
+            "most": max(counts),
+            "images": sum(counts),
+        }
+
+    def _describe_training(self, epoch: int) -> dict[str, Any]:
+        return {
+            "dataset": self.cfg.DATASET.NAME,
+            "classes": self.cfg.DATASET.SUBSAMPLE_CLASSES,
+            "shots": self._shots(),
+            "seed": self.cfg.SEED,
+            "split_fingerprint": self.learner.split.fingerprint,
+            "epoch": epoch,
+            "seconds": round(time.monotonic() - self._started, 2),
+        }
+
+    def _save_model(self, path: Path, training: dict[str, Any]) -> None:
+        trainer = self.learner.trainer
+        description = {
+            "settings": flatten(self.cfg),
+            "classes": trainer.classes,
+            "labels": self.learner.split.labels,
+            "frozen": trainer.frozen,
+            "reader": self.learner.batches.reader.to_dict(),
+            "training": training,
+        }
+        write_model(path, trainer.state_dict(), description)
+        logger.info("Model saved to %s", path)
+
+    def _results(self, evaluation: Evaluation, part: str, seconds: float) -> dict[str, Any]:
+        trainer = self.learner.trainer
+        return {
+            "format": RESULTS_FORMAT,
+            **evaluation.figures(),
+            "trainer": self.cfg.TRAINER.NAME,
+            "dataset": self.cfg.DATASET.NAME,
+            "classes": self.cfg.DATASET.SUBSAMPLE_CLASSES,
+            "part": part,
+            "shots": self.training.get("shots") if trainer.state_dict() else None,
+            "seed": self.cfg.SEED,
+            "split_fingerprint": self.learner.split.fingerprint,
+            "backbone": trainer.clip.name,
+            "encoder": None,
+            **trainer.facts,
+            "frozen": trainer.frozen,
+            "device": trainer.clip.precision.device.type,
+            "precision": trainer.clip.precision.name,
+            "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
+            "times": {"train": self.training.get("seconds"), "test": round(seconds, 2)},
+            "training": self.training,
+            "settings": flatten(self.cfg),
+        }

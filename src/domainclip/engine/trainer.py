@@ -1,0 +1,179 @@
+"""The base class of every method."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import wraps
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from yacs.config import CfgNode
+
+from domainclip import precision
+from domainclip.clip import Clip
+from domainclip.data.batches import Batch, Batches
+from domainclip.data.splits import Split
+from domainclip.errors import require, require_choice
+from domainclip.tensors import load_strictly
+
+Method = TypeVar("Method", bound="Trainer")
+Result = TypeVar("Result")
+
+
+class Episode(NamedTuple):
+    classes: list[int]  # into `Trainer.classes`
+    support: Tensor  # [ways, shots, ...], from `Trainer.embed`
+    queries: Tensor  # [queries, ...], likewise
+
+
+class TrainingData:
+    """The images that a method may learn from. The test images are not among them."""
+
+    def __init__(self, split: Split, batches: Batches, device: torch.device) -> None:
+        self._train, self._val, self._batches = split.train, split.val, batches
+        self.labels = torch.tensor([sample.label for sample in split.train], device=device)
+
+    def train(self, augmented: bool = False) -> Iterator[Batch]:
+        """Every training image once, in the order of `labels`. Each augmented pass is a new draw."""
+        return self._batches.in_order(self._train, int(torch.randint(2**31, ())) if augmented else None)
+
+    def val(self) -> Iterator[Batch]:
+        require(self._val, "This method chooses on validation images, and the split has none.")
+        return self._batches.in_order(self._val)
+
+
+class Trainer(nn.Module):
+    """A method: its settings, its trained values, and a few hooks. `bind` and `logits` are enough for most.
+
+    Parameters are trained. Parameters and buffers are saved in the model, except for buffers registered with
+    `persistent=False`, which are kept only to resume. All are moved to the device after `build`.
+    """
+
+    defaults: ClassVar[Mapping[str, object]] = {}
+    """The keys under `TRAINER.<CLASS NAME>`. They appear in `self.options`, with those of the base classes."""
+    recipe: ClassVar[str] = "CoOp/vit_b16_ep50"
+    """The config file to use when the command names none."""
+    free_at_test: ClassVar[tuple[str, ...]] = ("PREC",)
+    """The options that may differ from those that a saved model was trained with."""
+    scores_unseen_classes = True
+
+    def __init__(self, cfg: CfgNode, clip: Clip, classes: Sequence[str]) -> None:
+        super().__init__()
+        self.cfg = cfg
+        self.clip = clip
+        self.options = self.options_in(cfg)
+        self.classes = _spaced(classes)
+        self.frozen = {"backbone": clip.fingerprint}
+        """Digests of the frozen weights, by role. A saved model opens only on the same ones."""
+        self.facts: dict[str, object] = {}
+        """What `results.json` says about this method."""
+        self._cache: dict[str, Any] = {}
+        self.build()
+        self.to(clip.precision.device)
+        self.bind(self.classes)
+
+    @classmethod
+    def settle(cls, cfg: CfgNode) -> None:
+        """Resolve and check settings before anything is downloaded or loaded."""
+
+    def build(self) -> None:
+        """Create the parameters."""
+
+    def bind(self, classes: Sequence[str]) -> None:
+        """Get ready to score these classes. A trained model is bound again to move to other classes."""
+
+    def logits(self, images: Tensor) -> Tensor:
+        """[batch, classes]."""
+        raise NotImplementedError
+
+    def prepare(self, data: TrainingData) -> None:
+        """Called in eval mode without gradients, before the first step."""
+
+    def loss(self, batch: Batch) -> Tensor | Mapping[str, Tensor]:
+        """The loss, or named terms to log, of which "loss" is minimised."""
+        return F.cross_entropy(self.logits(batch.images), batch.labels)
+
+    def after_step(self, batch: Batch) -> None:
+        """Called without gradients after each update."""
+
+    def finish(self, data: TrainingData) -> None:
+        """Called in eval mode without gradients, before the model is evaluated or saved. Training may go on."""
+
+    def embed(self, images: Tensor) -> Tensor:
+        """All that an episode needs of each image. By default a method ignores an episode's support images."""
+        return self.logits(images)
+
+    def episode_logits(self, episode: Episode) -> Tensor:
+        """[queries, ways]."""
+        return episode.queries[:, episode.classes]
+
+    def episode_loss(self, episode: Episode, labels: Tensor) -> Tensor | Mapping[str, Tensor]:
+        return F.cross_entropy(self.episode_logits(episode), labels)
+
+    def use_classes(self, classes: Sequence[str]) -> None:
+        require(
+            self.scores_unseen_classes or _spaced(classes) == self.classes,
+            f"This {type(self).__name__} model has values for each class that it was trained on, "
+            f"so it cannot score other classes. Its classes are: {', '.join(self.classes)}.",
+        )
+        self.classes = _spaced(classes)
+        self._cache.clear()
+        self.bind(self.classes)
+
+    def load_values(self, values: Mapping[str, Tensor], source: str) -> None:
+        """Load saved values. A buffer takes the saved shape, which may depend on the training data."""
+        values, saved_in_model = dict(values), self.state_dict().keys()
+        for name, buffer in self.named_buffers():
+            if name in values:
+                buffer.data = (values[name] if name in saved_in_model else values.pop(name)).to(
+                    buffer.device, copy=True
+                )
+        load_strictly(self, values, f"{source} does not fit {type(self).__name__} with these settings")
+        self._cache.clear()
+
+    def train(self, mode: bool = True) -> Self:
+        self._cache.clear()
+        return super().train(mode)
+
+    @classmethod
+    def settings(cls) -> dict[str, object]:
+        return {
+            f"TRAINER.{owner.__name__.upper()}.{key}": value
+            for owner in cls._lineage()
+            for key, value in {"PREC": "auto", **vars(owner).get("defaults", {})}.items()
+        }
+
+    @classmethod
+    def options_in(cls, cfg: CfgNode) -> CfgNode:
+        options = CfgNode({"PREC": "auto"})
+        for name in (owner.__name__.upper() for owner in cls._lineage()):
+            section = dict(cfg.TRAINER[name])
+            require_choice(f"TRAINER.{name}.PREC", section["PREC"], precision.CHOICES)
+            if section["PREC"] == "auto":
+                del section["PREC"]  # leave the choice to the method that this one builds on
+            options.update(section)
+        return options
+
+    @classmethod
+    def _lineage(cls) -> list[type["Trainer"]]:
+        """The classes whose settings apply, from the most basic on."""
+        bases = [base for base in cls.__mro__[1:] if issubclass(base, Trainer) and vars(base).get("defaults")]
+        return [*reversed(bases), cls]
+
+
+def cached_in_eval(method: Callable[[Method], Result]) -> Callable[[Method], Result]:
+    """For what does not depend on the image, such as text features: compute it once per evaluation."""
+
+    @wraps(method)
+    def cached(self: Method) -> Result:
+        if self.training or torch.is_grad_enabled() or self.clip.plain:
+            return method(self)
+        if method.__qualname__ not in self._cache:
+            self._cache[method.__qualname__] = method(self)
+        return self._cache[method.__qualname__]
+
+    return cached
+
+
+def _spaced(classes: Sequence[str]) -> tuple[str, ...]:
+    return tuple(name.replace("_", " ") for name in classes)
