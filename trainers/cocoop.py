@@ -1,0 +1,39 @@
+"""CoCoOp (Zhou et al., 2022): CoOp's context, shifted for each image."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from domainclip.clip import Slots
+from domainclip.engine import Trainer
+from domainclip.registry import TRAINERS
+
+from .coop import context_length
+
+
+@TRAINERS.register
+class CoCoOp(Trainer):
+    defaults = {"N_CTX": 16, "CTX_INIT": ""}
+    recipe = "CoCoOp/vit_b16_c4_ep10_batch1_ctxv1"
+
+    def build(self) -> None:
+        phrase = self.options.CTX_INIT
+        self.ctx, self.rest = self.clip.text.context(context_length(self.options.N_CTX, phrase), phrase)
+        self.meta_net = bottleneck(self.clip.embed_dim, self.clip.text.width)
+
+    def bind(self, classes: Sequence[str]) -> None:
+        self.sentences = self.clip.text.sentences([Slots(len(self.ctx)), self.rest, f"{name}."] for name in classes)
+
+    def logits(self, images: Tensor) -> Tensor:
+        features = self.clip.image(images)
+        shift = self.meta_net(F.normalize(features, dim=-1))
+        return self.clip.logits(features, self.clip.text(self.sentences, [self.ctx + shift[:, None]]))
+
+
+def bottleneck(inputs: int, outputs: int) -> nn.Module:
+    hidden = max(1, inputs // 16)
+    return nn.Sequential(
+        OrderedDict(linear1=nn.Linear(inputs, hidden), relu=nn.ReLU(), linear2=nn.Linear(hidden, outputs))
+    )

@@ -1,0 +1,50 @@
+"""CoOp (Zhou et al., 2022): learned context vectors around the class name."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from domainclip.clip import Slots
+from domainclip.clip.sentences import Part
+from domainclip.engine import Trainer, cached_in_eval
+from domainclip.errors import require_choice
+from domainclip.registry import TRAINERS
+
+
+@TRAINERS.register
+class CoOp(Trainer):
+    defaults = {"N_CTX": 16, "CTX_INIT": "", "CSC": False, "CLASS_TOKEN_POSITION": "end"}
+
+    def build(self) -> None:
+        options = self.options
+        require_choice("CLASS_TOKEN_POSITION", options.CLASS_TOKEN_POSITION, ("end", "middle", "front"))
+        self.length = context_length(options.N_CTX, options.CTX_INIT)
+        self.ctx, self.rest = self.clip.text.context(self.length, options.CTX_INIT)
+        if options.CSC and not options.CTX_INIT:
+            self.scores_unseen_classes = False
+            contexts, _ = self.clip.text.context(len(self.classes) * self.length)
+            self.ctx = nn.Parameter(contexts.unflatten(0, (-1, self.length)))
+
+    def bind(self, classes: Sequence[str]) -> None:
+        stride = 0 if self.scores_unseen_classes else self.length
+        self.sentences = self.clip.text.sentences(
+            self.sentence(name, first=index * stride) for index, name in enumerate(classes)
+        )
+
+    def sentence(self, name: str, first: int) -> list[Part]:
+        if self.options.CLASS_TOKEN_POSITION == "end":
+            return [Slots(self.length, first), self.rest, f"{name}."]
+        before = self.length // 2 if self.options.CLASS_TOKEN_POSITION == "middle" else 0
+        return [Slots(before, first), name, Slots(self.length - before, first + before), self.rest, "."]
+
+    @cached_in_eval
+    def text_features(self) -> Tensor:
+        return self.clip.text(self.sentences, [self.ctx.flatten(end_dim=-2)])
+
+    def logits(self, images: Tensor) -> Tensor:
+        return self.clip.logits(self.clip.image(images), self.text_features())
+
+
+def context_length(n_ctx: int, phrase: str) -> int:
+    """A phrase to start from overrules N_CTX."""
+    return len(phrase.replace("_", " ").split()) or n_ctx

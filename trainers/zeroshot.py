@@ -1,0 +1,23 @@
+"""Zero-shot CLIP (Radford et al., 2021)."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from domainclip.engine import Trainer, cached_in_eval
+from domainclip.registry import TRAINERS
+
+
+@TRAINERS.register
+class ZeroshotCLIP(Trainer):
+    defaults = {"TEMPLATE": "a photo of a {}."}
+
+    def bind(self, classes: Sequence[str]) -> None:
+        self.sentences = self.clip.text.fill(self.options.TEMPLATE, classes)
+
+    @cached_in_eval
+    def text_features(self) -> Tensor:
+        return self.clip.text(self.sentences)
+
+    def logits(self, images: Tensor) -> Tensor:
+        return self.clip.logits(self.clip.image(images), self.text_features())
