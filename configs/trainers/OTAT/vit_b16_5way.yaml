@@ -1,0 +1,22 @@
+# 5-way episodes. The paper gives no recipe for them. The epoch that is best on the validation classes is kept.
+EPISODES:
+  WAYS: 5
+  PER_EPOCH: 20
+
+DATALOADER:
+  TEST:
+    BATCH_SIZE: 100
+
+INPUT:
+  INTERPOLATION: "bicubic"
+  TRANSFORMS: ["random_resized_crop", "random_flip", "random_quarter_turn", "normalize"]
+  RRCROP_SCALE: (0.25, 1.0)
+
+OPTIM:
+  NAME: "adamw"
+  LR: 0.001
+  MAX_EPOCH: 5
+  LR_SCHEDULER: "cosine"
+
+TEST:
+  FINAL_MODEL: "best_val"

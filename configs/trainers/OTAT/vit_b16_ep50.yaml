@@ -1,0 +1,18 @@
+# The full-way recipe of the OTAT paper. The augmentation, the weight decay and the partial batch are ours.
+DATALOADER:
+  TRAIN_X:
+    BATCH_SIZE: 64
+    DROP_LAST: False
+  TEST:
+    BATCH_SIZE: 100
+
+INPUT:
+  INTERPOLATION: "bicubic"
+  TRANSFORMS: ["random_resized_crop", "random_flip", "random_quarter_turn", "normalize"]
+  RRCROP_SCALE: (0.25, 1.0)
+
+OPTIM:
+  NAME: "adamw"
+  LR: 0.001
+  MAX_EPOCH: 50
+  LR_SCHEDULER: "cosine"

@@ -1,0 +1,5 @@
+"""Optimal transport."""
+
+from domainclip.ot.sinkhorn import sinkhorn
+
+__all__ = ["sinkhorn"]

@@ -1,0 +1,196 @@
+"""OTAT, optimal transport adapter tuning (arXiv:2503.14938). docs/otat.md says how open points are read."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from yacs.config import CfgNode
+
+from domainclip.clip import Branches, Sentences
+from domainclip.engine import Batch, Episode, Trainer, TrainingData, cached_in_eval
+from domainclip.errors import require, require_choice
+from domainclip.registry import TRAINERS
+
+from .otat_parts import (
+    COSTS,
+    Adapter,
+    CrossModalAttention,
+    Prototypes,
+    Support,
+    bank_layout,
+    eaw_loss,
+    transport_distances,
+)
+
+
+@TRAINERS.register
+class OTAT(Trainer):
+    defaults = {
+        "TEMPLATE": "a photo of a {}.",
+        "OT_LOSS": True,  # Table 3
+        "OTA_STRUCTURE": True,
+        "EAW_LOSS": True,
+        "COST": "cosine",  # Table 4
+        "XI": 1.0,  # Tables 5 to 7
+        "NU": 0.08,
+        "ZETA": 0.1,
+        "IMAGE_ADAPTERS": -1,  # Figure 7: in this many of the last blocks, or in all
+        "TEXT_ADAPTERS": -1,
+        "ATTENTION_FROM": 7,  # counted from 1
+        "ADAPTER_WIDTH": 8,
+        "ALPHA": 1.0,
+        "LAMBDA": 10.0,
+        "GAMMA": 0.1,  # the paper leaves this and the rest open
+        "SUPPORT_SCALE": 1.0,
+        "ADAPTER_DROPOUT": 0.0,
+        "SHARED_ADAPTERS": False,
+        "PREDICTION": "sum",
+    }
+    recipe = "OTAT/vit_b16_ep50"
+    free_at_test = ("PREC", "PREDICTION")
+
+    bank: Tensor
+    supported_text: Tensor
+
+    @classmethod
+    def settle(cls, cfg: CfgNode) -> None:
+        options = cfg.TRAINER.OTAT
+        require_choice("TRAINER.OTAT.COST", options.COST, COSTS)
+        require_choice("TRAINER.OTAT.PREDICTION", options.PREDICTION, ("sum", "cosine", "ot"))
+        require(options.OT_LOSS or options.PREDICTION != "ot", "TRAINER.OTAT.PREDICTION ot needs OT_LOSS.")
+        require(0 <= options.ADAPTER_DROPOUT < 1, "TRAINER.OTAT.ADAPTER_DROPOUT must be at least 0 and below 1.")
+        for key in ("ADAPTER_WIDTH", "LAMBDA"):
+            require(options[key] > 0, f"TRAINER.OTAT.{key} is {options[key]}, but must be above 0.")
+
+    def build(self) -> None:
+        options, image, text = self.options, self.clip.image, self.clip.text
+        self.image_attention = self.adapters("IMAGE_ADAPTERS", image.depth, image.width)  # eq. 4
+        self.image_mlp = None if options.SHARED_ADAPTERS else self.adapters("IMAGE_ADAPTERS", image.depth, image.width)
+        self.text_attention = self.adapters("TEXT_ADAPTERS", text.depth, text.width)  # eqs. 5, 6
+        self.text_mlp, self.cross_modal = nn.ModuleDict(), nn.ModuleDict()
+        if options.OTA_STRUCTURE:
+            first = options.ATTENTION_FROM
+            require(1 <= first <= text.depth, f"ATTENTION_FROM is {first}, but must be 1 to {text.depth}.")
+            for block in range(first - 1, text.depth):
+                self.cross_modal[str(block)] = CrossModalAttention(
+                    text.width, self.clip.embed_dim, options.GAMMA, options.SUPPORT_SCALE
+                )
+        else:
+            self.text_mlp = self.adapters("TEXT_ADAPTERS", text.depth, text.width)
+        self.prototypes = Prototypes(len(self.classes), self.clip.embed_dim)
+        self.supported_classes = self.classes
+        # The bank holds the patch tokens of every training image. It is too large to save, so the model keeps
+        # the text tokens that result from it.
+        self.register_buffer("bank", torch.empty(0), persistent=False)
+        self.register_buffer("supported_text", torch.empty(0))
+
+    def adapters(self, key: str, depth: int, width: int) -> nn.ModuleDict:
+        options = self.options
+        count = depth if options[key] == -1 else options[key]
+        require(0 <= count <= depth, f"{key} is {count}, but must be 0 to {depth}, or -1 for every block.")
+        settings = width, options.ADAPTER_WIDTH, options.ALPHA, options.ADAPTER_DROPOUT
+        return nn.ModuleDict({str(block): Adapter(*settings) for block in range(depth - count, depth)})
+
+    def bind(self, classes: Sequence[str]) -> None:
+        self.sentences = self.clip.text.fill(self.options.TEMPLATE, classes)
+
+    def embed(self, images: Tensor) -> Tensor:
+        """The class token and the patch tokens, of unit length."""
+        attention, mlp = (
+            dict(self.image_attention.items()),
+            dict((self.image_mlp or self.image_attention).items()),
+        )
+        blocks = map(str, range(self.clip.image.depth))
+        branches = [Branches(attention.get(block), mlp.get(block)) for block in blocks]
+        return F.normalize(self.clip.image.tokens(images, branches=branches), dim=-1)
+
+    def text_tokens(self, sentences: Sentences, support: Support | None) -> Tensor:
+        attention, mlp = dict(self.text_attention.items()), dict(self.text_mlp.items())
+        cross = {block: partial(layer, support) for block, layer in self.cross_modal.items() if support}
+        blocks = map(str, range(self.clip.text.depth))
+        branches = [Branches(attention.get(block), mlp.get(block), cross.get(block)) for block in blocks]
+        return F.normalize(self.clip.text.tokens(sentences, branches=branches), dim=-1)
+
+    def prepare(self, data: TrainingData) -> None:
+        if self.cross_modal:
+            self.places, self.shares = bank_layout(data.labels, len(self.classes))
+            self.bank = self.encode_bank(data)
+
+    def encode_bank(self, data: TrainingData) -> Tensor:
+        bank = None
+        for batch in data.train():
+            patches = self.embed(batch.images)[:, 1:].to(self.clip.precision.dtype)
+            if bank is None:
+                bank = patches.new_zeros(*self.shares.shape, *patches.shape[1:])
+            bank[batch.labels, self.places[batch.indices]] = patches
+        assert bank is not None
+        return bank
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        image = self.embed(batch.images)
+        self.latest_patches = image[:, 1:].detach()
+        text = self.text_tokens(self.sentences, Support(self.bank, self.shares) if self.cross_modal else None)
+        return self.loss_terms(image, text, self.sentences, batch.labels, slice(None))
+
+    def after_step(self, batch: Batch) -> None:
+        # Only now: a text that attends to the very view being classified learns a shortcut.
+        if self.cross_modal:
+            self.bank[batch.labels, self.places[batch.indices]] = self.latest_patches.to(self.bank.dtype)
+
+    def finish(self, data: TrainingData) -> None:
+        if self.cross_modal:
+            self.supported_text = self.text_tokens(self.sentences, Support(self.encode_bank(data), self.shares))
+
+    @cached_in_eval
+    def test_text(self) -> Tensor:
+        if self.classes == self.supported_classes and self.supported_text.numel():
+            return self.supported_text
+        return self.text_tokens(self.sentences, support=None)
+
+    def logits(self, images: Tensor) -> Tensor:
+        return self.predict(self.embed(images), self.test_text(), self.sentences)
+
+    def episode_text(self, episode: Episode) -> tuple[Tensor, Sentences]:
+        sentences = self.clip.text.fill(self.options.TEMPLATE, [self.classes[index] for index in episode.classes])
+        patches = episode.support[:, :, 1:].to(self.clip.precision.dtype)
+        shares = patches.new_full(patches.shape[:2], 1 / patches.shape[1], dtype=torch.float32)
+        return self.text_tokens(sentences, Support(patches, shares)), sentences
+
+    def episode_logits(self, episode: Episode) -> Tensor:
+        return self.predict(episode.queries, *self.episode_text(episode))
+
+    def episode_loss(self, episode: Episode, labels: Tensor) -> dict[str, Tensor]:
+        return self.loss_terms(episode.queries, *self.episode_text(episode), labels, episode.classes)
+
+    def cosine_logits(self, features: Tensor, text: Tensor, sentences: Sentences) -> Tensor:
+        ends = text.take_along_dim(sentences.lengths[:, None, None] - 1, dim=1)[:, 0]
+        return self.clip.logits(features, ends)
+
+    def transport_logits(self, image: Tensor, text: Tensor, sentences: Sentences) -> Tensor:
+        # An image's problems take about as much memory as this many tokens in a tower.
+        parts = image[:, 1:].split(self.clip.precision.items_per_pass(text.shape[0] * text.shape[1] // 2))
+        settings = sentences.lengths, self.options.COST, self.options.LAMBDA
+        distances = torch.cat([transport_distances(patches, text, *settings) for patches in parts])
+        return self.clip.logit_scale * (1 - distances)  # eq. 21
+
+    def predict(self, image: Tensor, text: Tensor, sentences: Sentences) -> Tensor:
+        cosine = self.cosine_logits(image[:, 0], text, sentences)
+        if not self.options.OT_LOSS or self.options.PREDICTION == "cosine":
+            return cosine
+        transport = self.transport_logits(image, text, sentences)
+        return transport if self.options.PREDICTION == "ot" else cosine + transport
+
+    def loss_terms(
+        self, image: Tensor, text: Tensor, sentences: Sentences, labels: Tensor, classes: slice | list[int]
+    ) -> dict[str, Tensor]:
+        options = self.options
+        terms = {"cos": F.cross_entropy(self.cosine_logits(image[:, 0], text, sentences), labels)}  # eq. 29
+        if options.OT_LOSS:
+            terms["ota"] = F.cross_entropy(self.transport_logits(image, text, sentences), labels)  # eq. 22
+        if options.EAW_LOSS:
+            prototypes = self.prototypes.update(image[:, 0], labels, classes)
+            terms["eaw"] = eaw_loss(self.cosine_logits(prototypes, text, sentences), options.ZETA)
+        total = terms["cos"] + options.XI * terms.get("ota", 0) + options.NU * terms.get("eaw", 0)  # eq. 30
+        return {"loss": total, **terms}
