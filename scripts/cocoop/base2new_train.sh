@@ -1,0 +1,3 @@
+#!/usr/bin/env bash
+source "$(dirname "$0")/method.sh"
+base2new_train "$@"

@@ -1,0 +1,33 @@
+# Sets PYTHON to an interpreter that has domainclip, so that nobody has to activate an environment.
+set -euo pipefail
+
+CHECKOUT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+
+fail() {
+    echo "$*" >&2
+    exit 2
+}
+
+# use_checkout_environment [EXTRAS]: make .venv, or bring it up to date with pyproject.toml.
+use_checkout_environment() {
+    local venv=$CHECKOUT/.venv extras=${1:-}
+    local installed=$venv/installed-$extras.toml
+    PYTHON=$venv/bin/python
+    if ! cmp -s "$CHECKOUT/pyproject.toml" "$installed"; then
+        python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || fail "python3 must be 3.11 or newer."
+        echo "Installing domainclip into $venv" >&2
+        [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
+        "$PYTHON" -m pip install --editable "$CHECKOUT${extras:+[$extras]}" >&2
+        cp "$CHECKOUT/pyproject.toml" "$installed"
+    fi
+}
+
+# In this order: $PYTHON, the checkout's .venv, the python3 on PATH if it has domainclip, a new .venv.
+find_environment() {
+    [ -z "${PYTHON:-}" ] || return 0
+    if [ ! -d "$CHECKOUT/.venv" ] && python3 -c 'import domainclip' 2>/dev/null; then
+        PYTHON=python3
+    else
+        use_checkout_environment
+    fi
+}

@@ -1,0 +1,109 @@
+"""The shell scripts, and the installed package outside the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from tiny import results, write_images
+
+from domainclip.commands import main
+
+CHECKOUT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def script(tmp_path, data_root, backbone, encoder, monkeypatch):
+    """Runs a script, but its `domainclip train` commands in this process, which has already imported torch."""
+    recorder = tmp_path / "python"
+    recorder.write_text(
+        f"#!{sys.executable}\n"
+        "import json, os, sys\n"
+        "if sys.argv[3:4] == ['domainclip']: print(json.dumps(sys.argv[4:]))\n"
+        "elif '-m' in sys.argv: os.execv(sys.executable, [sys.executable, *sys.argv[1:]])\n"
+    )
+    recorder.chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+
+    def run(name, *words, **variables):
+        paths = {"PYTHON": str(recorder), "DATA": str(data_root), "OUTPUT": str(tmp_path / "out put")}
+        tiny = ["MODEL.BACKBONE.NAME", backbone, "OPTIM.MAX_EPOCH", "1", "DATALOADER.NUM_WORKERS", "0"]
+        command = ["bash", CHECKOUT / "scripts" / name, *words, *tiny]
+        environment = os.environ | paths | {"LSDM": encoder} | variables
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+        commands = [json.loads(line) for line in done.stdout.splitlines()]
+        for arguments in commands:
+            main(arguments)
+        return [Path(arguments[arguments.index("--output-dir") + 1]) for arguments in commands]
+
+    return run
+
+
+@pytest.mark.parametrize("method", ["dcpl", "maple", "coop", "cocoop", "otat"])
+def test_base_to_novel(method, script, tmp_path):
+    (trained,) = script(f"{method}/base2new_train.sh", "custom", "0", "DATASET.NUM_SHOTS", "2")
+    (tested,) = script(f"{method}/base2new_test.sh", "custom", "0", SHOTS="2")
+    assert [results(folder)["classes"] for folder in (trained, tested)] == ["base", "new"]
+    assert trained.parents[2] == tmp_path / "out put/base2new/train_base/custom/shots_2"
+    assert str(tested) == str(trained).replace("train_base", "test_new")
+    assert (trained.parts[-3].lower(), trained.name) == (method, "seed0")
+    assert ("encoder" in trained.parent.name) == (method == "dcpl")
+
+
+def test_cross_dataset(script, tmp_path):
+    (trained,) = script("maple/xd_train.sh", "custom", "1", SHOTS="1")
+    (tested,) = script("maple/xd_test.sh", "custom", "1", "custom", SHOTS="1")
+    assert trained == tmp_path / "out put/custom/MaPLe/vit_b16_c2_ep5_batch4_2ctx_1shots/seed1"
+    assert tested == tmp_path / "out put/evaluation/MaPLe/vit_b16_c2_ep5_batch4_2ctx_1shots/custom/from_custom/seed1"
+    assert results(tested)["accuracy"] == results(trained)["accuracy"]
+
+
+def test_few_shot_and_transfer_share_a_run(script, tmp_path):
+    target = write_images(tmp_path / "target", per_class=10, colours={"day": (200, 200, 0), "night": (0, 0, 30)})
+    (tmp_path / "times.yaml").write_text(f"DATASET:\n  NAME: Custom\n  PATH: {target}")
+    (trained,) = script("otat/fewshot.sh", "custom", "5", "1")
+    source, tested = script("otat/transfer.sh", "custom", "times.yaml", "5", "1")
+    assert source == trained
+    assert results(trained)["shots"] == results(tested)["shots"] == {"asked": 5, "least": 4, "most": 4, "images": 24}
+    assert (list(results(tested)["per_class_accuracy"]), results(tested)["total"]) == (["day", "night"], 10)
+
+
+def test_quickstart_compares_with_zero_shot(script):
+    folders = script("quickstart.sh", "custom", SHOTS="2")
+    assert [(results(folder)["trainer"], results(folder)["classes"]) for folder in folders] == [
+        (trainer, classes) for trainer in ("DCPL", "ZeroshotCLIP") for classes in ("base", "new")
+    ]
+    table = subprocess.check_output([sys.executable, CHECKOUT / "scripts/lib/base2new_table.py", *folders], text=True)
+    base, novel = (results(folder)["accuracy"] for folder in folders[2:])
+    assert table.split()[-3:] == [f"{figure:.1f}" for figure in (base, novel, 2 * base * novel / (base + novel))]
+
+
+def test_a_script_without_its_arguments_says_how_it_is_used():
+    done = subprocess.run(["bash", CHECKOUT / "scripts/otat/fewshot.sh", "ucm"], capture_output=True, text=True)
+    assert (done.returncode, "DATASET SHOTS SEED" in done.stderr) == (2, True)
+
+
+def test_help_needs_no_torch():
+    program = "import sys; sys.modules['torch'] = None; from domainclip.commands import main; main(['train', '--help'])"
+    assert "--load-epoch" in subprocess.check_output([sys.executable, "-P", "-c", program], text=True)
+
+
+def test_a_wheel_trains_outside_the_checkout(arguments, tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    for name in ("src", "trainers", "datasets", "configs"):
+        shutil.copytree(CHECKOUT / name, source / name, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
+    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(CHECKOUT / name, source)
+    options = ["--no-deps", "--no-build-isolation", "--no-index", "--quiet"]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, "--target", site, source], check=True)
+    assert {path.name.partition("-")[0] for path in site.iterdir()} == {"bin", "domainclip"}
+    shipped = [
+        {path.relative_to(top) for path in top.glob("configs/**/*.yaml")} for top in (source, site / "domainclip")
+    ]
+    assert shipped[0] == shipped[1]
+    command = [site / "bin/domainclip", "train", *arguments("DCPL", tmp_path / "run")]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
+    assert results(tmp_path / "run")["trainer"] == "DCPL"

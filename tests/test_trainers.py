@@ -1,0 +1,101 @@
+"""Every registered trainer through the command, and what is particular to DCPL."""
+
+import csv
+
+import pytest
+import torch
+from sklearn.metrics import f1_score
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tiny import COLOURS, assert_same_run, results, values
+
+from domainclip.clip.text import TextTower
+from domainclip.commands import main
+from domainclip.config import build_config
+from domainclip.engine.building import build_trainer
+from domainclip.registry import TRAINERS
+
+NAMES = [trainer.__name__ for trainer in TRAINERS]
+BASE, NEW = ({"DATASET.SUBSAMPLE_CLASSES": classes} for classes in ("base", "new"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_train_save_load_test(name, train, tmp_path):
+    trained = train(name, tmp_path / "trained", **BASE)
+    assert_same_run(trained, train(name, tmp_path / "again", **BASE))
+    assert all(value.dtype == torch.float32 for value in values(trained).values())
+    assert not any(key.startswith(("clip", "encoder")) for key in values(trained))
+
+    for classes in ("base", "new"):  # the saved model knows every other setting
+        flags = ["--eval-only", "--model-dir", str(trained), "--output-dir", str(tmp_path / classes)]
+        main(["train", *flags, "DATASET.SUBSAMPLE_CLASSES", classes])
+    assert (tmp_path / "base/predictions.csv").read_text() == (trained / "predictions.csv").read_text()
+    assert list(results(tmp_path / "new")["per_class_accuracy"]) == list(COLOURS)[3:]
+
+
+@pytest.mark.parametrize("name", sorted(set(NAMES) - {"ZeroshotCLIP"}))
+def test_training_lowers_the_loss(name, train, tmp_path):
+    longer = {"OPTIM.MAX_EPOCH": 24, "OPTIM.NAME": "adam", "OPTIM.LR": 0.01, "DATALOADER.TRAIN_X.BATCH_SIZE": 12}
+    curves = EventAccumulator(str(train(name, tmp_path, **longer) / "tensorboard")).Reload()
+    losses = [event.value for event in curves.Scalars("train/loss")]
+    assert len(losses) == 24
+    assert losses[-1] < 0.9 * losses[0]
+
+
+def test_the_run_folder_says_what_ran(train, encoder, backbone, tmp_path):
+    folder = train("DCPL", tmp_path, **{"DATASET.NUM_SHOTS": 32, "OPTIM.MAX_EPOCH": 1, "TEST.PER_CLASS_RESULT": True})
+    result, log = results(folder), (folder / "log.txt").read_text()
+    rows = list(csv.DictReader((folder / "predictions.csv").read_text().splitlines()))
+    labels, predictions = ([row[column] for row in rows] for column in ("label", "prediction"))
+    assert result["accuracy"] == pytest.approx(100 * sum(map(str.__eq__, labels, predictions)) / len(rows))
+    assert result["macro_f1"] == pytest.approx(100 * f1_score(labels, predictions, average="macro"))
+    assert result["shots"] == {"asked": 32, "least": 6, "most": 6, "images": 36}
+    assert (result["seed"], result["backbone"], result["encoder"]) == (1, backbone, encoder)
+    assert result["versions"]["torch"] == torch.__version__.partition("+")[0]
+    assert result["times"]["train"] > 0
+    assert "6 (32 asked for)" in log
+    assert f"Finish training\nEvaluate on the *test* set\n=> result\n* total: {len(rows)}\n" in log
+    assert f"* accuracy: {result['accuracy']:.1f}%" in log
+    assert "* class: 3 (red roof)" in log
+
+
+@pytest.mark.parametrize("name", ["ZeroshotCLIP", "CoOp", "MaPLe", "OTAT"])
+def test_text_features_are_computed_once_per_evaluation(name, train, tmp_path, monkeypatch):
+    trained, calls, encode = train(name, tmp_path / "trained", **BASE), [], TextTower._encode
+    monkeypatch.setattr(TextTower, "_encode", lambda *args, **named: calls.append(1) or encode(*args, **named))
+    train(name, tmp_path / "new", "--eval-only", "--model-dir", trained, **NEW, **{"DATALOADER.TEST.BATCH_SIZE": 2})
+    assert len(calls) == 1
+
+
+def test_class_specific_context_cannot_move_to_other_classes(train, tmp_path):
+    trained = train("CoOp", tmp_path / "trained", **BASE, **{"TRAINER.COOP.CSC": True})
+    assert values(trained)["ctx"].shape == (3, 16, 16)
+    with pytest.raises(SystemExit, match="cannot score other classes"):
+        train("CoOp", tmp_path / "new", "--eval-only", "--model-dir", trained, **NEW)
+
+
+def test_dcpl_without_its_parts_is_maple(train, tmp_path):
+    off = {"VISUAL_CONTROL": False, "LANGUAGE_CONTROL": False, "PERTURBATION": "none", "ENCODER": "vit"}
+    dcpl = train("DCPL", tmp_path / "dcpl", **{f"TRAINER.DCPL.{key}": value for key, value in off.items()})
+    assert_same_run(dcpl, train("MaPLe", tmp_path / "maple"))
+    assert results(dcpl)["encoder"] is None
+
+
+@pytest.mark.parametrize(("off", "kept"), [("VISUAL_CONTROL", "meta_net"), ("LANGUAGE_CONTROL", "visual_net")])
+def test_dcpl_with_one_control_net(off, kept, train, tmp_path):
+    trained = values(train("DCPL", tmp_path, **{f"TRAINER.DCPL.{off}": False}))
+    assert {key.partition(".")[0] for key in trained if "_net" in key} == {kept}
+    assert trained[f"{kept}.linear1.weight"].shape == (48 // 16, 48)
+
+
+@pytest.mark.parametrize("kind", ["noise", "dropout", "mutation"])
+def test_dcpl_perturbs_in_training_only(kind, backbone, encoder):
+    own = {"TRAINER.DCPL.ENCODER": encoder, "TRAINER.DCPL.PERTURBATION": kind, "USE_CUDA": False}
+    dcpl = build_trainer(build_config([("", {"TRAINER.NAME": "DCPL", "MODEL.BACKBONE.NAME": backbone, **own})]), "ab")
+    images, features = torch.randn(2, 3, 32, 32), 3 + torch.randn(400, 32)
+    assert not torch.equal(dcpl.train().logits(images), dcpl.logits(images))
+    assert torch.equal(dcpl.eval().logits(images), dcpl.logits(images))
+    change = dcpl.perturb(features + 10, features) - (features + 10)
+    if kind == "noise":  # scaled by the mean from before the bias
+        assert change.std() == pytest.approx(3, rel=0.05)
+    else:
+        assert (change < -4).float().mean() == pytest.approx(0.3, abs=0.02)
