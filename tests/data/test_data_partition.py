@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from domainclip.data.partition import Item, deal, draw, related, unrelated
 
-quick = settings(max_examples=60, derandomize=True, database=None, deadline=None)
+quick = settings(max_examples=60)
 SHARES = st.sampled_from([(0.5, 0.2, 0.3), (0.3, 0.2, 0.5), (0.8, 0.0, 0.2), (0.5, 0.5, 0.0), (0, 0, 1)])
 TANGLED = st.lists(
     st.tuples(st.integers(0, 2), st.integers(0, 40), st.sampled_from(["", "", "", *"abcdef"])), max_size=40

@@ -94,4 +94,5 @@ def check_parts(
     if problems or broken:
         # Otherwise ImageReader.fit, which decodes the training images anyway, is the one to report them.
         reader = ImageReader.from_dict({}, cfg)
-        report(problems + reader.problems([*broken, *(item.path for item in parts["train"])]))
+        problems += reader.problems([*broken, *(item.path for item in parts["train"])])
+        report(problems or [f"Cannot read {path} reliably. Try again." for path in broken])

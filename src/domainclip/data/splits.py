@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -77,7 +78,7 @@ def load_split(cfg: CfgNode) -> Split:
 
 def _list(dataset: Dataset, settings: CfgNode) -> Listing:
     if settings.PATH:
-        place = Path(settings.PATH).expanduser().absolute()
+        place = Path(os.path.normpath(Path(settings.PATH).expanduser().absolute()))
         require(place.exists(), f"DATASET.PATH is {place}, which does not exist.")
         is_table = not (dataset.classes or settings.SPLIT_FILE)
         require(place.is_dir() or is_table, f"DATASET.PATH is {place}, but must be a folder here.")
