@@ -8,7 +8,7 @@ class WHURS19(Dataset):
     """WHU-RS19: satellite scenes. The two folders that start in lower case come last, as in DCPL."""
 
     domain = "remote sensing"
-    credit = "Xia et al. (2010), Wuhan University"
+    credit = "Dai and Yang (2011), Wuhan University"
     licence = "unconfirmed for the imagery; the hosting repository is Apache-2.0"
     size = 1005
     sources = (

@@ -1,11 +1,11 @@
 """DCPL (Cao et al., AAAI 2024): MaPLe, with both branches controlled by a frozen domain encoder."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from yacs.config import CfgNode
 
-from domainclip.encoders.encoder import DomainEncoder, find_weights
+from domainclip.encoders.encoder import OF_THE_PAPER, DomainEncoder, find_weights
 from domainclip.encoders.names import encoder_name
 from domainclip.errors import require, require_choice
 from domainclip.registry import TRAINERS
@@ -21,6 +21,7 @@ class DCPL(MaPLe):
         "ENCODER_WEIGHTS": "",
         "ENCODER_SIZE": 0,
         "ENCODER_FEATURE": "decoder",
+        "CONTROL_NETS": "auto",
         "VISUAL_CONTROL": True,  # Table 5
         "LANGUAGE_CONTROL": True,
         "PERTURBATION": "noise",  # Table 6
@@ -34,6 +35,9 @@ class DCPL(MaPLe):
         require_choice("PERTURBATION", options.PERTURBATION, ("noise", "dropout", "mutation", "none"))
         require(0 <= options.PERTURBATION_RATE < 1, "PERTURBATION_RATE must be at least 0 and below 1.")
         options.ENCODER = encoder_name(options.ENCODER, cfg.DATASET.NAME)
+        require_choice("CONTROL_NETS", options.CONTROL_NETS, ("auto", "published", "gentle"))
+        if options.CONTROL_NETS == "auto":
+            options.CONTROL_NETS = "published" if options.ENCODER in OF_THE_PAPER else "gentle"
         if options.VISUAL_CONTROL or options.LANGUAGE_CONTROL:
             find_weights(options.ENCODER, cfg.DATASET.ROOT, options.ENCODER_WEIGHTS)
 
@@ -48,9 +52,18 @@ class DCPL(MaPLe):
             )
             self.facts["encoder"], self.frozen["encoder"] = self.encoder.name, self.encoder.fingerprint
             if options.LANGUAGE_CONTROL:
-                self.meta_net = bottleneck(self.encoder.width, self.clip.text.width)  # f_LC
+                self.meta_net = self.control_net(self.encoder.width, self.clip.text.width)  # f_LC
             if options.VISUAL_CONTROL:
-                self.visual_net = bottleneck(self.encoder.width, self.clip.embed_dim)  # f_VC
+                self.visual_net = self.control_net(self.encoder.width, self.clip.embed_dim)  # f_VC
+
+    def control_net(self, inputs: int, outputs: int) -> nn.Module:
+        net = bottleneck(inputs, outputs)
+        if self.options.CONTROL_NETS == "gentle":
+            # As published, DINOv2's large features give random biases as long as CLIP's own feature.
+            net.register_forward_pre_hook(lambda _, domain: F.normalize(domain[0], dim=-1))
+            for parameter in net.get_submodule("linear2").parameters():
+                nn.init.zeros_(parameter)
+        return net
 
     def logits(self, images: Tensor) -> Tensor:
         domain = self.encoder(images) if self.encoder else None  # eq. 4

@@ -88,7 +88,8 @@ class DatasetAdapter(DatasetBase):  # type: ignore[misc]
             [Datum(impath=path, label=label, classname=split.classes[label]) for path, label in part]
             for part in (split.train, split.val, split.test)
         )
-        super().__init__(train_x=train, val=val, test=test)
+        # Dassl finds the classes in train_x. CoOp's evaluation-only data sets give it the test images too.
+        super().__init__(train_x=train or test, val=val, test=test)
 
 
 @dataclass

@@ -52,7 +52,8 @@ GENERAL: dict[str, object] = {
     "TEST.PER_CLASS_RESULT": False,
     "EPISODES.WAYS": 0,  # 0 scores all classes at once, without episodes
     "EPISODES.QUERIES": 15,
-    "EPISODES.EVALUATED": 600,
+    "EPISODES.TEST": 600,
+    "EPISODES.VAL": 100,
     "EPISODES.TRAIN_QUERIES": 3,
     "EPISODES.PER_EPOCH": 20,
     **data_settings.DEFAULTS,
@@ -68,7 +69,8 @@ LEAST = {
     "TRAIN.PRINT_FREQ": 1,
     "EPISODES.WAYS": 0,
     "EPISODES.QUERIES": 1,
-    "EPISODES.EVALUATED": 2,
+    "EPISODES.TEST": 2,
+    "EPISODES.VAL": 2,
     "EPISODES.TRAIN_QUERIES": 1,
     "EPISODES.PER_EPOCH": 1,
 }

@@ -1,7 +1,7 @@
 # 5-way episodes. The paper gives no recipe for them. The epoch that is best on the validation classes is kept.
 EPISODES:
   WAYS: 5
-  PER_EPOCH: 20
+  PER_EPOCH: 15
 
 DATALOADER:
   TEST:
@@ -15,7 +15,7 @@ INPUT:
 OPTIM:
   NAME: "adamw"
   LR: 0.001
-  MAX_EPOCH: 5
+  MAX_EPOCH: 4
   LR_SCHEDULER: "cosine"
 
 TEST:

@@ -13,13 +13,13 @@ from domainclip.encoders import medsam, pretrained, rsmae
 from domainclip.errors import require, require_choice
 from domainclip.tensors import fingerprint
 
-_OF_THE_PAPER = (*rsmae.FILES, "medsam")
+OF_THE_PAPER = (*rsmae.FILES, "medsam")
 
 
 def find_weights(name: str, data_root: str, given: str = "") -> Path | None:
     """The encoder's file, or None where timm fetches it. Quick, and fails for a file that must be put by hand."""
     require(
-        name in _OF_THE_PAPER or pretrained.is_known(name),
+        name in OF_THE_PAPER or pretrained.is_known(name),
         f"The encoder {name!r} is unknown. Give vit, vitae, medsam, dinov2 or the name of a timm model.",
     )
     if given:
@@ -72,7 +72,7 @@ class DomainEncoder:
 
     def _input(self, images: Tensor) -> Tensor:
         """The paper's encoders take CLIP's normalised image, as in the authors' code."""
-        if self.name not in _OF_THE_PAPER:
+        if self.name not in OF_THE_PAPER:
             images = self._clip.image.denormalize(images)
         size = (self._size, self._size)
         if images.shape[-2:] == size:
@@ -85,7 +85,7 @@ class DomainEncoder:
 def _load(name: str, weights: Path | None, size: int, feature: str) -> tuple[Any, int]:
     require_choice("ENCODER_FEATURE", feature, rsmae.FEATURES)
     require(size == 0 or size >= 16, f"ENCODER_SIZE is {size}, but must be 0 (the default) or at least 16.")
-    if name not in _OF_THE_PAPER:
+    if name not in OF_THE_PAPER:
         return pretrained.load(name, size or pretrained.SIZE, weights), size or pretrained.SIZE
     assert weights
     if name == "medsam":

@@ -65,8 +65,9 @@ class EpisodicLearner(Learner):
         # An image is in many episodes, but is encoded once.
         embedded = torch.cat([self.trainer.embed(batch.images) for batch in self._with_progress(samples)])
         members, supports, options = self._by_class(samples), self._ways * self._shots, self.cfg.EPISODES
+        count = options.VAL if samples is self.split.val else options.TEST
         queries, predictions, probabilities = [], [], []
-        for number in tqdm(range(options.EVALUATED), "Episodes", leave=False, disable=None):
+        for number in tqdm(range(count), "Episodes", leave=False, disable=None):
             drawn = self._draw(members, options.QUERIES, "evaluate", number)
             labels = [samples[index].label for index in drawn]
             episode = self._episode(labels, embedded[drawn[:supports]], embedded[drawn[supports:]])
@@ -76,10 +77,10 @@ class EpisodicLearner(Learner):
             probabilities.append(probability)
         predicted = torch.stack(predictions).cpu()
         right = predicted == torch.tensor([sample.label for sample in queries]).view_as(predicted)
-        interval = 1.96 * float(100 * right.double().mean(dim=1).std()) / math.sqrt(options.EVALUATED)
+        interval = 1.96 * float(100 * right.double().mean(dim=1).std()) / math.sqrt(count)
         evaluation = self._evaluation(queries, predicted.flatten(), torch.cat(probabilities))
         return replace(
-            evaluation, protocol={"ways": self._ways, "episodes": options.EVALUATED, "interval_95": interval}
+            evaluation, protocol={"ways": self._ways, "episodes": count, "interval_95": interval}
         )
 
     def _episode(self, labels: list[int], support: Tensor, queries: Tensor) -> Episode:

@@ -32,6 +32,13 @@ logger = logging.getLogger(__name__)
 RESULTS_FORMAT = 1
 _LIBRARIES = ("domainclip", "torch", "torchvision", "open_clip_torch", "timm", "pillow")
 _IMAGES_FOR_VALUE_RANGE = 200
+_DECIDE_THE_TEST_IMAGES = (
+    "DATASET.SPLIT",
+    "DATASET.SPLIT_SEED",
+    "DATASET.SPLIT_BY",
+    "DATASET.TEST_ON_ALL",
+    "EPISODES.WAYS",
+)
 
 
 def reader_for(cfg: CfgNode, split: Split) -> ImageReader:
@@ -79,11 +86,11 @@ class Run:
                 f"{cfg.TRAINER.NAME} has to be trained, so --eval-only needs the --model-dir of a finished run.",
             )
             return cls(cfg, trainer, split, reader)
-        if settings.is_same_data(model.settings, flatten(cfg)):
-            keys = ("DATASET.SPLIT", "DATASET.SPLIT_SEED", "DATASET.SPLIT_BY")
-            changed = "; ".join(settings.differences(model.settings, flatten(cfg), keys))
-            require(not changed, f"{model.path} would be tested on images that it may have seen: {changed}.")
         run = cls(cfg, load_trainer(cfg, split.classes, model), split, reader)
+        has_seen_classes = model.values and set(model.classes) & set(run.learner.trainer.classes)
+        if has_seen_classes and settings.is_same_data(model.settings, flatten(cfg)):
+            changed = "; ".join(settings.differences(model.settings, flatten(cfg), _DECIDE_THE_TEST_IMAGES))
+            require(not changed, f"{model.path} would be tested on images that it may have seen: {changed}.")
         run.training = dict(model.training)
         if model.path.resolve() != run.folder.model.resolve():
             run.identity["the evaluated model's fingerprint"] = fingerprint(model.values)
