@@ -11,6 +11,7 @@ from tiny import write_encoder
 from torch.nn import functional as F
 
 from domainclip.clip import Clip
+from domainclip.config import build_config
 from domainclip.encoders import medsam, rsmae
 from domainclip.encoders.encoder import DomainEncoder, find_weights
 from domainclip.encoders.names import encoder_name
@@ -146,3 +147,9 @@ def test_a_web_page_saved_as_the_weights_is_an_error(train, tmp_path):
 def test_an_unknown_encoder_is_an_error(train, tmp_path):
     with pytest.raises(SystemExit, match="'dino' is unknown"):
         train("DCPL", tmp_path, **{"TRAINER.DCPL.ENCODER": "dino"})
+
+
+def test_the_papers_encoders_get_the_published_control_nets(tmp_path):
+    (tmp_path / "any.pth").touch()
+    own = {"TRAINER.NAME": "DCPL", "DATASET.NAME": "UCM", "TRAINER.DCPL.ENCODER_WEIGHTS": str(tmp_path / "any.pth")}
+    assert build_config([("test", own)]).TRAINER.DCPL.CONTROL_NETS == "published"

@@ -48,7 +48,9 @@ def test_logits_and_gradients_match_the_published_code(name, oracle, real_clip, 
                 return domain_features
 
         monkeypatch.setattr("domainclip.trainers.dcpl.DomainEncoder", lambda *_: StoredEncoder())
-    options = {"cocoop": {"CTX_INIT": "a photo of a"}, "dcpl": {"CONTROL_NETS": "published"}}.get(name, case["settings"])
+    options = {"cocoop": {"CTX_INIT": "a photo of a"}, "dcpl": {"CONTROL_NETS": "published"}}.get(
+        name, case["settings"]
+    )
     section = {f"TRAINER.{case['trainer']}.{key}".upper(): value for key, value in options.items()}
     cfg = build_config([("test", {"TRAINER.NAME": case["trainer"], **section})])
     trainer = TRAINERS.get(case["trainer"])(cfg, real_clip, expected["classnames"]).eval()

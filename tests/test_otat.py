@@ -186,7 +186,13 @@ def episodes(train, data_root, monkeypatch):
 
     monkeypatch.setitem(DATASETS._classes, "colours", Colours)
     data = {"DATASET.NAME": "Colours", "DATASET.PATH": data_root / "custom"}
-    sizes = {"EPISODES.WAYS": 2, "EPISODES.QUERIES": 3, "EPISODES.TEST": 10, "EPISODES.VAL": 10, "EPISODES.PER_EPOCH": 2}
+    sizes = {
+        "EPISODES.WAYS": 2,
+        "EPISODES.QUERIES": 3,
+        "EPISODES.TEST": 10,
+        "EPISODES.VAL": 10,
+        "EPISODES.PER_EPOCH": 2,
+    }
     return lambda name, folder, *flags, **more: train(
         name, folder, "--config-file", "OTAT/vit_b16_5way", *flags, **(data | sizes | more)
     )

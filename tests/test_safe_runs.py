@@ -144,11 +144,24 @@ def test_a_model_is_evaluated_only_as_it_was_trained(train, coop, tmp_path):
     flags = "--eval-only", "--model-dir", coop
     with pytest.raises(SystemExit, match="CLASS_TOKEN_POSITION is 'front' now and was 'end'"):
         train("CoOp", tmp_path, *flags, **{"TRAINER.COOP.CLASS_TOKEN_POSITION": "front"})
-    with pytest.raises(SystemExit, match=r"images that it may have seen: DATASET\.SPLIT_SEED"):
-        train("CoOp", tmp_path, *flags, **{"DATASET.SPLIT_SEED": 5})
     dcpl, other = train("DCPL", tmp_path / "dcpl"), write_encoder(tmp_path / "other", seed=1, depth=1, embed_dim=48)
     with pytest.raises(SystemExit, match="trained on other encoder weights"):
         train("DCPL", tmp_path, "--eval-only", "--model-dir", dcpl, **{"TRAINER.DCPL.ENCODER": other})
+
+
+@pytest.mark.parametrize("other", [{"DATASET.SPLIT_SEED": 5}, {"DATASET.TEST_ON_ALL": True}])
+def test_no_training_image_is_tested_wherever_it_is(other, train, coop, data_root, tmp_path):
+    copy = {"DATASET.PATH": shutil.copytree(data_root / "custom", tmp_path / "copy"), **other}
+    with pytest.raises(SystemExit, match=r"was trained on \d+ of the images to evaluate: .*copy"):
+        train("CoOp", tmp_path / "out", "--eval-only", "--model-dir", coop, **copy)
+
+
+def test_a_model_keeps_its_class_names_when_the_data_moves(train, data_root, tmp_path):
+    trained = train("OTAT", tmp_path / "trained", **{"DATASET.CLASS_NAMES": "[green=meadow]"})
+    moved = {"DATASET.PATH": shutil.copytree(data_root / "custom", tmp_path / "moved")}
+    tested = train("OTAT", tmp_path / "tested", "--eval-only", "--model-dir", trained, **moved)
+    assert (tested / "predictions.csv").read_text() == (trained / "predictions.csv").read_text()
+    assert results(tested)["support"]
 
 
 def test_each_epoch_can_be_kept(train, coop, tmp_path):

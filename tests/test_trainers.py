@@ -99,3 +99,23 @@ def test_dcpl_perturbs_in_training_only(kind, backbone, encoder):
         assert change.std() == pytest.approx(3, rel=0.05)
     else:
         assert (change < -4).float().mean() == pytest.approx(0.3, abs=0.02)
+
+
+def test_gentle_control_nets_start_at_maple_and_then_learn(train, tmp_path):
+    def untrained(name, folder, **more):
+        return (train(name, tmp_path / folder, **{"OPTIM.MAX_EPOCH": 0}, **more) / "predictions.csv").read_text()
+
+    maple = untrained("MaPLe", "maple", **{"TRAINER.MAPLE.PREC": "fp32"})
+    exact = {"TRAINER.DCPL.PREC": "fp32"}
+    gentle, published = (
+        untrained("DCPL", kind, **exact, **{"TRAINER.DCPL.CONTROL_NETS": kind}) for kind in ("auto", "published")
+    )
+    assert probabilities(gentle) == pytest.approx(probabilities(maple), abs=1e-5)
+    assert probabilities(published) != pytest.approx(probabilities(maple), abs=1e-3)
+    trained = train("DCPL", tmp_path / "trained")
+    assert results(trained)["control_nets"] == "gentle"
+    assert all(values(trained)[f"{net}.linear2.weight"].any() for net in ("meta_net", "visual_net"))
+
+
+def probabilities(predictions):
+    return [float(row["probability"]) for row in csv.DictReader(predictions.splitlines())]

@@ -51,6 +51,7 @@ class DCPL(MaPLe):
                 options.ENCODER, self.clip, weights, options.ENCODER_SIZE, options.ENCODER_FEATURE
             )
             self.facts["encoder"], self.frozen["encoder"] = self.encoder.name, self.encoder.fingerprint
+            self.facts["control_nets"] = options.CONTROL_NETS
             if options.LANGUAGE_CONTROL:
                 self.meta_net = self.control_net(self.encoder.width, self.clip.text.width)  # f_LC
             if options.VISUAL_CONTROL:

@@ -95,6 +95,7 @@ class OTAT(Trainer):
 
     def bind(self, classes: Sequence[str]) -> None:
         self.sentences = self.clip.text.fill(self.options.TEMPLATE, classes)
+        self.facts["support"] = bool(self.cross_modal) and classes == self.supported_classes
 
     def embed(self, images: Tensor) -> Tensor:
         """The class token and the patch tokens, of unit length."""
@@ -145,7 +146,7 @@ class OTAT(Trainer):
 
     @cached_in_eval
     def test_text(self) -> Tensor:
-        if self.classes == self.supported_classes and self.supported_text.numel():
+        if self.facts["support"] and self.supported_text.numel():
             return self.supported_text
         return self.text_tokens(self.sentences, support=None)
 

@@ -95,6 +95,7 @@ episodes() {
 transfer() {
     arguments "DATASET TARGETS SHOTS SEED" "$@"
     train_fewshot TEST.NO_TEST True
+    OVERRIDES=() # the model brings its settings, and those of the source's data do not suit a target
     local model targets
     model=$(otat_folder "fewshot/$NAME")
     IFS=, read -ra targets <<<"$TARGETS"

@@ -32,7 +32,7 @@ def build_config(layers: Iterable[Layer]) -> CfgNode:
             if key not in defaults:
                 close = difflib.get_close_matches(key.upper(), defaults, n=1)
                 hint = f" Did you mean {close[0]}?" if close else ""
-                raise DomainClipError(f"{source}: there is no setting {key}.{hint}")
+                raise DomainClipError(f"{source}: there is no setting {key!a}.{hint}")
             values[key] = _typed(value, type(defaults[key]), f"{source}: {key}")
     for key, least in settings.LEAST.items():
         require(values[key] >= least, f"{key} is {values[key]}, but must be at least {least}.")
@@ -76,7 +76,7 @@ def read_config_file(given: str, folder: str) -> Layer:
         names = ", ".join(str(file.with_suffix("")) for file in known)
         raise DomainClipError(f"There is no config file {given}. Shipped in configs/{folder}: {names}.")
     try:
-        content = yaml.load(path.read_bytes(), _TextLoader) or {}
+        content = yaml.load(path.read_bytes(), _TextLoader)
     except yaml.YAMLError as error:
         raise DomainClipError(f"{path} is not valid YAML: {error}") from error
     require(isinstance(content, dict), f"{path} must hold lines of the form KEY: value.")

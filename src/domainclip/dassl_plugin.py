@@ -20,6 +20,7 @@ from yacs.config import CfgNode
 from domainclip import log, settings
 from domainclip.config import build_config, flatten, set_default
 from domainclip.data.batches import Batch
+from domainclip.data.digests import content_digests
 from domainclip.data.splits import Sample, Split, load_split
 from domainclip.engine.model_file import find_model
 from domainclip.engine.run import Run, reader_for
@@ -31,6 +32,13 @@ logger = logging.getLogger(__name__)
 
 # Dassl's defaults for these suit ImageNet classifiers. Left at them, they count as not given.
 _UNSET_AT_DEFAULT = ("DATASET.ROOT", "MODEL.BACKBONE.NAME", "INPUT.SIZE", "INPUT.PIXEL_MEAN", "INPUT.PIXEL_STD")
+_FOR_OUR_DATASETS = (
+    "EPISODES.WAYS",
+    *(
+        f"DATASET.{key}"
+        for key in ("PATH", "CLASS_NAMES", "FULL_VAL", "SPLIT", "SPLIT_SEED", "SPLIT_FILE", "TEST_ON_ALL")
+    ),
+)
 
 
 def register(cfg: CfgNode) -> None:
@@ -138,7 +146,7 @@ class TrainerAdapter(TrainerX):  # type: ignore[misc]
         with log.console():
             self.run = run = Run.for_training(self.settings, self.split)
             with run.claimed():
-                logger.info(run.summary())
+                logger.info(run.summary(trains=True))
                 run.begin()
                 learner = run.learner
                 self.model = learner.trainer
@@ -179,7 +187,7 @@ class TrainerAdapter(TrainerX):  # type: ignore[misc]
             self.load_model("")
         assert self.run
         with log.console(), self.run.claimed():
-            logger.info(self.run.summary())
+            logger.info(self.run.summary(trains=False))
             return self.run.test(split).accuracy
 
 
@@ -194,13 +202,16 @@ def _with_our_defaults(cfg: CfgNode) -> CfgNode:
 
 
 def _split_of_host(cfg: CfgNode) -> Split:
-    require(not cfg.EPISODES.WAYS, f"{cfg.DATASET.NAME} is the host's, and declares no classes for episodes.")
-    dataset = build_dataset(cfg)
-    parts = [
+    values = flatten(cfg)
+    ignored = [key for key in _FOR_OUR_DATASETS if values[key] != settings.GENERAL[key]]
+    require(not ignored, f"{cfg.DATASET.NAME} is the host's data set, which ignores {', '.join(ignored)}.")
+    dataset, root = build_dataset(cfg), Path(cfg.DATASET.ROOT).expanduser().absolute()
+    train, val, test = parts = [
         [Sample(item.impath, item.label) for item in part or ()]
         for part in (dataset.train_x, dataset.val, dataset.test)
     ]
-    names = ascii([[(Path(path).name, label) for path, label in part] for part in parts])
-    classes, (train, val, test) = tuple(dataset.classnames), parts
-    root = Path(cfg.DATASET.ROOT).expanduser().absolute()
-    return Split(classes, classes, train, val, test, sha256(names.encode()).hexdigest()[:16], root)
+    paths = [sample.path for part in parts for sample in part]
+    digests = dict(zip(paths, content_digests(root / cfg.DATASET.NAME, paths), strict=True))
+    contents = ascii([[(digests[path], label) for path, label in part] for part in parts])
+    classes = tuple(dataset.classnames)
+    return Split(classes, classes, train, val, test, sha256(contents.encode()).hexdigest()[:16], root, digests)

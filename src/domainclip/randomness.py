@@ -27,9 +27,11 @@ def reproducible(*purpose: object) -> Iterator[None]:
     torch.manual_seed(seed)
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    before = torch.get_deterministic_debug_mode()
+    mode, benchmarks = torch.get_deterministic_debug_mode(), torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = False  # CoOp's train.py turns it on
     torch.set_deterministic_debug_mode("error")
     try:
         yield
     finally:
-        torch.set_deterministic_debug_mode(before)
+        torch.set_deterministic_debug_mode(mode)
+        torch.backends.cudnn.benchmark = benchmarks

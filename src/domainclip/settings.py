@@ -1,7 +1,7 @@
 """Every config key with its default. Where Dassl has the key, the name and the meaning are Dassl's."""
 
-import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from domainclip.data import settings as data_settings
@@ -117,8 +117,8 @@ def is_incidental(key: str) -> bool:
 
 
 def is_same_data(stored: Mapping[str, Any], current: Mapping[str, Any]) -> bool:
-    def name_and_path(values: Mapping[str, Any]) -> tuple[str, str]:
-        return str(values.get("DATASET.NAME")).lower(), os.path.normpath(values.get("DATASET.PATH", ""))
+    def name_and_path(values: Mapping[str, Any]) -> tuple[str, Path]:
+        return str(values.get("DATASET.NAME")).lower(), Path(values.get("DATASET.PATH", "")).expanduser().resolve()
 
     return name_and_path(stored) == name_and_path(current)
 

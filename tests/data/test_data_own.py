@@ -174,3 +174,17 @@ def test_a_faulty_table_gets_its_cause(load_table, text, message):
 def test_a_table_in_another_encoding_is_not_guessed_at(load_table, encoding):
     with pytest.raises(DomainClipError, match="CSV UTF-8"):
         load_table(CLEAN, encoding)
+
+
+def test_part_folders_inside_the_class_folders(tmp_path):
+    write(tmp_path, pictures(["a/train", "a/Test", "b/train", "b/Test"], 2))
+    assert names(load(tmp_path), "test") == set(pictures(["a/Test", "b/Test"], 2))
+    write(tmp_path, pictures(["a"], 1))
+    with pytest.raises(DomainClipError, match=r"these are in none: .*a/0\.jpg"):
+        load(tmp_path)
+
+
+def test_a_patient_in_two_part_folders_is_not_trained_on(tmp_path, caplog):
+    write(tmp_path, pictures(["train/a/p1", "train/a/p2", "train/b/p3", "test/a/p1", "test/b/p4"], 2))
+    assert names(load(tmp_path), "train") == set(pictures(["train/a/p2", "train/b/p3"], 2))
+    assert "train/a/p1" in caplog.text

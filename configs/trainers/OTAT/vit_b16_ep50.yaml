@@ -8,8 +8,8 @@ DATALOADER:
 
 INPUT:
   INTERPOLATION: "bicubic"
-  TRANSFORMS: ["random_resized_crop", "random_flip", "random_quarter_turn", "normalize"]
-  RRCROP_SCALE: (0.25, 1.0)
+  TRANSFORMS: ["random_resized_crop", "random_flip", "normalize"]
+  RRCROP_SCALE: (0.5, 1.0)
 
 OPTIM:
   NAME: "adamw"

@@ -22,7 +22,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         module.add_arguments(subparser)
         subparser.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
+    words = sys.argv[1:] if argv is None else list(argv)
+    # Only a parser without sub-commands lets flags stand between overrides, where the scripts put a user's.
+    chosen = subparsers.choices.get(words[0]) if words else None
+    args = chosen.parse_intermixed_args(words[1:]) if chosen else parser.parse_args(words)
     try:
         args.run(args)
     except (DomainClipError, OSError) as error:

@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
         if args.eval_only:
             loop.evaluate(Run.for_evaluation(cfg, split, model))
         elif args.no_train:
-            print(Run.for_training(cfg, split).summary())
+            print(Run.for_training(cfg, split).summary(trains=True))
         else:
             loop.train(Run.for_training(cfg, split))
 

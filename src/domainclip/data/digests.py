@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 # A file younger than the coarsest file-system clock can change again without getting a new time.
 SETTLING_NS = 2 * 10**9
+DIGEST_LENGTH = 32  # saved models hold such digests of their training images
 
 
 def content_digests(root: Path, paths: Sequence[str]) -> list[str]:
@@ -50,7 +51,7 @@ def content_digests(root: Path, paths: Sequence[str]) -> list[str]:
 
 def _digest(path: str) -> str:
     with Path(path).open("rb", buffering=0) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
 
 
 def _save(cache: Path, digests: dict[str, str]) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from domainclip.data.listing import PART_SPELLINGS, Entry, Listing, examples, image_folders, warn_unused
 from domainclip.data.names import name_key, readable
 from domainclip.data.table import read_table
+from domainclip.errors import require
 
 logger = logging.getLogger(__name__)
 
@@ -38,15 +39,21 @@ def _read_folders(root: Path) -> tuple[list[Entry], dict[str, str]]:
         """The images from `folder` down that have not been taken yet."""
         return images.pop(folder, []) + [path for child in children[folder] for path in take(child)]
 
+    # Several folders within a class are likely patients or scenes; it is safe to keep each whole.
+    has_groups = any(len(children[folder]) > 1 for parent in parts or [top] for folder in children[parent])
     entries, places = [], {}
     for parent in parts or [top]:
         part = PART_SPELLINGS[parent.name.lower()] if len(parts) > 1 else ""
         for folder in children[parent]:
             places[label := folder.name] = str(folder)
-            # Several folders within a class are likely patients or scenes; it is safe to keep each whole.
-            groups = children[folder] if len(children[folder]) > 1 and not part else []
-            entries += [Entry(path, label, part, group.name) for group in groups for path in take(group)]
+            for inner in children[folder] if has_groups else ():
+                inner_part = "" if part else PART_SPELLINGS.get(inner.name.lower(), "")
+                group = "" if inner_part else inner.name
+                entries += [Entry(path, label, part or inner_part, group) for path in take(inner)]
             entries += [Entry(path, label, part) for path in take(folder)]
+    if any(entry.part for entry in entries):
+        loose = [entry.path for entry in entries if not entry.part]
+        require(not loose, f"{root} has train, val or test folders, but these are in none: {examples(loose)}.")
     if any(entry.group for entry in entries):
         logger.info("Each folder within a class is kept whole in one part (DATASET.SPLIT_BY file mixes them).")
     warn_unused([path for paths in images.values() for path in paths], "they are in no class folder")

@@ -4,7 +4,7 @@ import logging
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -15,7 +15,7 @@ from yacs.config import CfgNode
 from domainclip.data.checks import check_listing, check_parts, check_settings
 from domainclip.data.coop_split import read_coop_split
 from domainclip.data.dataset import Dataset
-from domainclip.data.digests import content_digests
+from domainclip.data.digests import DIGEST_LENGTH, content_digests
 from domainclip.data.listing import PARTS, Listing, examples, warn_unused
 from domainclip.data.names import prompt_names
 from domainclip.data.partition import Item, deal, draw, related, unrelated
@@ -44,6 +44,10 @@ class Split:
     test: Sequence[Sample]
     fingerprint: str  # of the contents, parts and labels of the images
     root: Path
+    digests: Mapping[str, str]  # of each image's content, by its path
+
+    def part(self, name: str) -> Sequence[Sample]:
+        return self.val if name == "val" else self.test
 
 
 def load_split(cfg: CfgNode) -> Split:
@@ -73,7 +77,8 @@ def load_split(cfg: CfgNode) -> Split:
     chosen = tuple(names)[kept.start : kept.stop]
     train, val, test = ([Sample(item.path, item.label - kept.start) for item in part] for part in parts)
     classes = tuple(names[label] for label in chosen)
-    return Split(classes, chosen, train, val, test, _fingerprint(chosen, parts), listing.root)
+    digests = {item.path: item.digest[:DIGEST_LENGTH] for part in parts for item in part}
+    return Split(classes, chosen, train, val, test, _fingerprint(chosen, parts), listing.root, digests)
 
 
 def _list(dataset: Dataset, settings: CfgNode) -> Listing:

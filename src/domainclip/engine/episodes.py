@@ -79,9 +79,7 @@ class EpisodicLearner(Learner):
         right = predicted == torch.tensor([sample.label for sample in queries]).view_as(predicted)
         interval = 1.96 * float(100 * right.double().mean(dim=1).std()) / math.sqrt(count)
         evaluation = self._evaluation(queries, predicted.flatten(), torch.cat(probabilities))
-        return replace(
-            evaluation, protocol={"ways": self._ways, "episodes": count, "interval_95": interval}
-        )
+        return replace(evaluation, protocol={"ways": self._ways, "episodes": count, "interval_95": interval})
 
     def _episode(self, labels: list[int], support: Tensor, queries: Tensor) -> Episode:
         return Episode(labels[: len(support) : self._shots], support.unflatten(0, (self._ways, -1)), queries)

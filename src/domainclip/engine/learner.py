@@ -21,6 +21,9 @@ from domainclip.engine.trainer import Trainer, TrainingData
 from domainclip.errors import DomainClipError, require
 from domainclip.randomness import derive_seed, permutation, reproducible
 
+# A scale that is too high skips steps until it has fallen, and a few-shot run has few of them.
+_FIRST_LOSS_SCALE = 2.0**10
+
 
 class Learner:
     """Batches, random draws and the learning rate follow from the seed and `steps_done` alone."""
@@ -34,7 +37,9 @@ class Learner:
         self.batches = Batches(cfg, trainer.clip.image, reader)
         self._data = TrainingData(split, self.batches, precision.device)
         self._parameters = [parameter for parameter in trainer.parameters() if parameter.requires_grad]
-        self._scaler = torch.GradScaler(precision.device.type, enabled=precision.dtype == torch.float16)
+        self._scaler = torch.GradScaler(
+            precision.device.type, _FIRST_LOSS_SCALE, enabled=precision.dtype == torch.float16
+        )
         # Kept on the device, so that a step never waits for it.
         self._finite = torch.tensor(True, device=precision.device)
 
@@ -101,7 +106,7 @@ class Learner:
             self.trainer.finish(self._data)
 
     def evaluate(self, part: str) -> Evaluation:
-        samples = self.split.val if part == "val" else self.split.test
+        samples = self.split.part(part)
         require(samples, f"The {part} part of {self.cfg.DATASET.NAME} has no images.")
         with self._evaluating("evaluate"):
             return self._evaluate(samples)

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def train(run: Run) -> None:
-    with _reporting(run):
+    with _reporting(run, trains=True):
         run.begin()
         learner = run.learner
         # Curves that an interrupted attempt drew past its last save are dropped.
@@ -36,14 +36,14 @@ def train(run: Run) -> None:
 
 
 def evaluate(run: Run) -> None:
-    with _reporting(run):
+    with _reporting(run, trains=False):
         run.test()
 
 
 @contextmanager
-def _reporting(run: Run) -> Iterator[None]:
+def _reporting(run: Run, trains: bool) -> Iterator[None]:
     with run.claimed(), log.file(run.folder.log):
-        logger.info(run.summary())
+        logger.info(run.summary(trains))
         yield
 
 

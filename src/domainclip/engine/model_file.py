@@ -32,6 +32,8 @@ class SavedModel:
     frozen: Mapping[str, str] = field(default_factory=dict)
     reader: Mapping[str, Any] | None = None
     training: Mapping[str, Any] = field(default_factory=dict)
+    labels: tuple[str, ...] = ()
+    seen: frozenset[str] = frozenset()  # the digests of the training images
 
 
 def epoch_model(epoch: int) -> str:
@@ -51,8 +53,9 @@ def read_model(path: Path) -> SavedModel:
     require(header, f"{path} was not saved by domainclip.")
     saved = json.loads(header or "")
     require_known_format(path, saved["format"], FORMAT)
-    classes = tuple(saved["classes"])
-    return SavedModel(path, values, saved["settings"], classes, saved["frozen"], saved["reader"], saved["training"])
+    mappings = {key: saved[key] for key in ("settings", "frozen", "reader", "training")}
+    classes, labels, seen = tuple(saved["classes"]), tuple(saved["labels"]), frozenset(saved["seen"])
+    return SavedModel(path, values, classes=classes, labels=labels, seen=seen, **mappings)
 
 
 def require_known_format(path: Path, stored: int, known: int) -> None:

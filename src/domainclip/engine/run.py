@@ -4,6 +4,7 @@ import logging
 import platform
 import time
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -11,10 +12,10 @@ from typing import Any, Self
 from torch import Tensor
 from yacs.config import CfgNode
 
-from domainclip import settings
 from domainclip.config import flatten
 from domainclip.data.batches import Batch
 from domainclip.data.images import ImageReader
+from domainclip.data.listing import examples
 from domainclip.data.splits import Split
 from domainclip.engine.building import build_trainer, load_trainer
 from domainclip.engine.episodes import EpisodicLearner
@@ -32,19 +33,20 @@ logger = logging.getLogger(__name__)
 RESULTS_FORMAT = 1
 _LIBRARIES = ("domainclip", "torch", "torchvision", "open_clip_torch", "timm", "pillow")
 _IMAGES_FOR_VALUE_RANGE = 200
-_DECIDE_THE_TEST_IMAGES = (
-    "DATASET.SPLIT",
-    "DATASET.SPLIT_SEED",
-    "DATASET.SPLIT_BY",
-    "DATASET.TEST_ON_ALL",
-    "EPISODES.WAYS",
-)
 
 
 def reader_for(cfg: CfgNode, split: Split) -> ImageReader:
     """Where nothing is trained, some of the training images are enough to find the value range."""
     some = split.train[:: 1 + len(split.train) // _IMAGES_FOR_VALUE_RANGE]
     return ImageReader.fit(cfg, [sample.path for sample in some])
+
+
+def _require_unseen(cfg: CfgNode, split: Split, model: SavedModel) -> None:
+    seen = [sample.path for sample in split.part(cfg.TEST.SPLIT) if split.digests[sample.path] in model.seen]
+    if seen and split.fingerprint != model.training["split_fingerprint"]:
+        leak = f"{model.path} was trained on {len(seen)} of the images to evaluate: {examples(seen)}."
+        require(cfg.DATASET.SPLIT_BY == "file", f"{leak} Use its own split, or DATASET.SPLIT_BY file to allow this.")
+        logger.warning(leak)
 
 
 class Run:
@@ -70,6 +72,7 @@ class Run:
             split.val or cfg.TEST.FINAL_MODEL != "best_val",
             "TEST.FINAL_MODEL best_val needs validation images.",
         )
+        require(split.part(cfg.TEST.SPLIT) or cfg.TEST.NO_TEST, f"TEST.SPLIT is {cfg.TEST.SPLIT}, which has no images.")
         reader = ImageReader.fit(cfg, [sample.path for sample in split.train])
         return cls(cfg, build_trainer(cfg, split.classes), split, reader)
 
@@ -86,11 +89,10 @@ class Run:
                 f"{cfg.TRAINER.NAME} has to be trained, so --eval-only needs the --model-dir of a finished run.",
             )
             return cls(cfg, trainer, split, reader)
+        _require_unseen(cfg, split, model)
+        if split.labels == model.labels and not cfg.DATASET.CLASS_NAMES:
+            split = replace(split, classes=model.classes)  # under the names that it was trained with
         run = cls(cfg, load_trainer(cfg, split.classes, model), split, reader)
-        has_seen_classes = model.values and set(model.classes) & set(run.learner.trainer.classes)
-        if has_seen_classes and settings.is_same_data(model.settings, flatten(cfg)):
-            changed = "; ".join(settings.differences(model.settings, flatten(cfg), _DECIDE_THE_TEST_IMAGES))
-            require(not changed, f"{model.path} would be tested on images that it may have seen: {changed}.")
         run.training = dict(model.training)
         if model.path.resolve() != run.folder.model.resolve():
             run.identity["the evaluated model's fingerprint"] = fingerprint(model.values)
@@ -99,9 +101,9 @@ class Run:
     def claimed(self) -> AbstractContextManager[None]:
         return self.folder.claimed(self.identity)
 
-    def summary(self) -> str:
+    def summary(self, trains: bool) -> str:
         split, trainer = self.learner.split, self.learner.trainer
-        counts = self._shots()
+        counts, optim = self._shots(), self.cfg.OPTIM
         real = f"{counts['least']}" + (f" to {counts['most']}" if counts["least"] < counts["most"] else "")
         asked = f" ({counts['asked']} asked for)" if counts["least"] < counts["asked"] else ""
         lines = {
@@ -112,10 +114,13 @@ class Run:
             "data": f"{self.cfg.DATASET.NAME}, {len(split.classes)} classes ({self.cfg.DATASET.SUBSAMPLE_CLASSES})",
             "images": f"{len(split.train):,} train, {len(split.val):,} val, {len(split.test):,} test",
             "shots": real + asked,
+            "recipe": f"{optim.NAME} at {optim.LR}, {optim.MAX_EPOCH} epochs of {self.learner.steps_per_epoch} steps",
+            "views": ", ".join(self.cfg.INPUT.TRANSFORMS) or "no augmentation",
             "seed": self.cfg.SEED,
             "output": self.folder.path,
         }
-        return "\n".join(f"{name:<9} {value}" for name, value in lines.items())
+        about_training = () if trains else ("shots", "recipe", "views")
+        return "\n".join(f"{name:<12} {value}" for name, value in lines.items() if name not in about_training)
 
     def begin(self) -> None:
         """Get ready for the next step, going on from where an earlier attempt stopped."""
@@ -216,16 +221,18 @@ class Run:
         }
 
     def _save_model(self, path: Path, training: dict[str, Any]) -> None:
-        trainer = self.learner.trainer
+        trainer, split = self.learner.trainer, self.learner.split
+        values = trainer.state_dict()
         description = {
             "settings": flatten(self.cfg),
             "classes": trainer.classes,
-            "labels": self.learner.split.labels,
+            "labels": split.labels,
+            "seen": sorted(split.digests[sample.path] for sample in split.train) if values else [],
             "frozen": trainer.frozen,
             "reader": self.learner.batches.reader.to_dict(),
             "training": training,
         }
-        write_model(path, trainer.state_dict(), description)
+        write_model(path, values, description)
         logger.info("Model saved to %s", path)
 
     def _results(self, evaluation: Evaluation, part: str, seconds: float) -> dict[str, Any]:
