@@ -44,6 +44,7 @@ class OTAT(Trainer):
         "LAMBDA": 10.0,
         "GAMMA": 0.1,  # the paper leaves this and the rest open
         "SUPPORT_SCALE": 1.0,
+        "OT_TAU_FACTOR": 1.0,
         "ADAPTER_DROPOUT": 0.0,
         "SHARED_ADAPTERS": False,
         "PREDICTION": "sum",
@@ -61,7 +62,7 @@ class OTAT(Trainer):
         require_choice("TRAINER.OTAT.PREDICTION", options.PREDICTION, ("sum", "cosine", "ot"))
         require(options.OT_LOSS or options.PREDICTION != "ot", "TRAINER.OTAT.PREDICTION ot needs OT_LOSS.")
         require(0 <= options.ADAPTER_DROPOUT < 1, "TRAINER.OTAT.ADAPTER_DROPOUT must be at least 0 and below 1.")
-        for key in ("ADAPTER_WIDTH", "LAMBDA"):
+        for key in ("ADAPTER_WIDTH", "LAMBDA", "OT_TAU_FACTOR"):
             require(options[key] > 0, f"TRAINER.OTAT.{key} is {options[key]}, but must be above 0.")
 
     def build(self) -> None:
@@ -174,7 +175,7 @@ class OTAT(Trainer):
         parts = image[:, 1:].split(self.clip.precision.items_per_pass(text.shape[0] * text.shape[1] // 2))
         settings = sentences.lengths, self.options.COST, self.options.LAMBDA
         distances = torch.cat([transport_distances(patches, text, *settings) for patches in parts])
-        return self.clip.logit_scale * (1 - distances)  # eq. 21
+        return self.clip.logit_scale / self.options.OT_TAU_FACTOR * (1 - distances)  # eq. 21
 
     def predict(self, image: Tensor, text: Tensor, sentences: Sentences) -> Tensor:
         cosine = self.cosine_logits(image[:, 0], text, sentences)
