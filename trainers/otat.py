@@ -1,6 +1,6 @@
 """OTAT, optimal transport adapter tuning (arXiv:2503.14938). docs/otat.md says how open points are read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import torch
@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from yacs.config import CfgNode
 
 from domainclip.clip import Branches, Sentences
+from domainclip.clip.block import Branch
 from domainclip.engine import Batch, Episode, Trainer, TrainingData, cached_in_eval
 from domainclip.errors import require, require_choice
 from domainclip.registry import TRAINERS
@@ -100,19 +101,12 @@ class OTAT(Trainer):
 
     def embed(self, images: Tensor) -> Tensor:
         """The class token and the patch tokens, of unit length."""
-        attention, mlp = (
-            dict(self.image_attention.items()),
-            dict((self.image_mlp or self.image_attention).items()),
-        )
-        blocks = map(str, range(self.clip.image.depth))
-        branches = [Branches(attention.get(block), mlp.get(block)) for block in blocks]
+        branches = by_block(self.clip.image.depth, self.image_attention, self.image_mlp or self.image_attention)
         return F.normalize(self.clip.image.tokens(images, branches=branches), dim=-1)
 
     def text_tokens(self, sentences: Sentences, support: Support | None) -> Tensor:
-        attention, mlp = dict(self.text_attention.items()), dict(self.text_mlp.items())
         cross = {block: partial(layer, support) for block, layer in self.cross_modal.items() if support}
-        blocks = map(str, range(self.clip.text.depth))
-        branches = [Branches(attention.get(block), mlp.get(block), cross.get(block)) for block in blocks]
+        branches = by_block(self.clip.text.depth, self.text_attention, self.text_mlp, cross)
         return F.normalize(self.clip.text.tokens(sentences, branches=branches), dim=-1)
 
     def prepare(self, data: TrainingData) -> None:
@@ -196,3 +190,9 @@ class OTAT(Trainer):
             terms["eaw"] = eaw_loss(self.cosine_logits(prototypes, text, sentences), options.ZETA)
         total = terms["cos"] + options.XI * terms.get("ota", 0) + options.NU * terms.get("eaw", 0)  # eq. 30
         return {"loss": total, **terms}
+
+
+def by_block(depth: int, *layers: nn.ModuleDict | Mapping[str, Branch]) -> list[Branches]:
+    """`layers` are keyed by block number, and come in the order of the fields of `Branches`."""
+    kinds: list[dict[str, Branch]] = [{block: kind[block] for block in kind} for kind in layers]
+    return [Branches(*(kind.get(str(block)) for kind in kinds)) for block in range(depth)]
