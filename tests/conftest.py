@@ -54,7 +54,7 @@ def arguments(backbone, encoder, data_root):
 
     def build(trainer, folder, *flags, **overrides):
         short = {"DATASET.NUM_SHOTS": 2, "OPTIM.MAX_EPOCH": 3, "DATALOADER.TRAIN_X.BATCH_SIZE": 4}
-        short["DATALOADER.NUM_WORKERS"] = 0
+        short |= {"DATALOADER.NUM_WORKERS": 0, "OPTIM.STEPS_PER_SHOT": 0}
         if trainer == "DCPL":
             short |= {"TRAINER.DCPL.ENCODER": encoder, "TRAINER.DCPL.ENCODER_SIZE": 32}
         common = ["--root", data_root, "--dataset-config-file", "custom", "--backbone", backbone, "--seed", 1]

@@ -26,7 +26,7 @@ def test_the_schedule_is_dassls():
     options = build_config(
         [read_config_file(TRAINERS.get("MaPLe").recipe, "trainers"), ("", {"TRAINER.NAME": "maple"})]
     )
-    rates = [learning_rate(options.OPTIM, epoch) for epoch in range(5)]
+    rates = [learning_rate(options.OPTIM, 3 * epoch + 2, 3, 15) for epoch in range(5)]
     assert rates == pytest.approx([1e-5, 0.0035, 0.0031658, 0.0022908, 0.0012092], rel=1e-4)
 
 
@@ -69,7 +69,7 @@ def test_a_bad_file_names_the_cause(tmp_path, content, message):
 @pytest.mark.parametrize(
     ("flags", "overrides", "message"),
     [
-        (["--trainer", "Cop"], {}, "no trainer named 'Cop'. Known: CoCoOp, CoOp, DCPL"),
+        (["--trainer", "Cop"], {}, "no trainer named 'Cop'. Known: .*CoCoOp, CoOp, DCPL"),
         ([], {"DATASET.NAME": "UMC"}, "no data set named 'UMC'. Known: AID, .*UCM"),
         (["--dataset-config-file", "umc"], {}, "Shipped in configs/datasets: aid, .*ucm"),
         ([], {"TRAINER.COOP.NCTX": 2}, "Did you mean TRAINER.COOP.N_CTX"),

@@ -140,7 +140,7 @@ def test_mended_dassl_resumes_on_our_schedule(scheduler, warmup, tmp_path):
         schedule = build_lr_scheduler(optimizer, options)
         if epoch:
             resume_from_checkpoint(tmp_path, model, optimizer, schedule)
-        assert optimizer.param_groups[0]["lr"] == pytest.approx(learning_rate(options, epoch))
+        assert optimizer.param_groups[0]["lr"] == pytest.approx(learning_rate(options, epoch, 1, options.MAX_EPOCH))
         optimizer.step()
         schedule.step()
         state = {"epoch": epoch + 1, "optimizer": optimizer.state_dict()}

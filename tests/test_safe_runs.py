@@ -15,7 +15,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from tiny import assert_same_run, results, values, write_clip, write_encoder, write_images
 
-from domainclip.data.batches import Batches
+from domainclip.data import batches
 from domainclip.engine.learner import Learner
 from domainclip.engine.model_file import find_model
 
@@ -47,7 +47,7 @@ def test_zero_is_a_seed(train, coop, tmp_path):
 
 
 def test_workers_do_not_change_the_result(train, coop, tmp_path, monkeypatch):
-    monkeypatch.setattr(Batches, "_workers", 2)
+    monkeypatch.setattr(batches, "workers", lambda *_: 2)
     assert_same_run(coop, train("CoOp", tmp_path))
 
 

@@ -15,6 +15,8 @@ from domainclip.engine.building import build_trainer
 from domainclip.registry import TRAINERS
 
 NAMES = [trainer.__name__ for trainer in TRAINERS]
+CLOSED_SET = {"LinearProbe", "LPPlusPlus", "TipAdapter", "TipAdapterF"}
+WITHOUT_STEPS = {"LinearProbe", "LPPlusPlus", "TipAdapter", "ZeroshotCLIP"}
 BASE, NEW = ({"DATASET.SUBSAMPLE_CLASSES": classes} for classes in ("base", "new"))
 
 
@@ -25,14 +27,22 @@ def test_train_save_load_test(name, train, tmp_path):
     assert all(value.dtype == torch.float32 for value in values(trained).values())
     assert not any(key.startswith(("clip", "encoder")) for key in values(trained))
 
-    for classes in ("base", "new"):  # the saved model knows every other setting
+    def evaluate(classes):  # the saved model knows every other setting
         flags = ["--eval-only", "--model-dir", str(trained), "--output-dir", str(tmp_path / classes)]
         main(["train", *flags, "DATASET.SUBSAMPLE_CLASSES", classes])
+
+    evaluate("base")
     assert (tmp_path / "base/predictions.csv").read_text() == (trained / "predictions.csv").read_text()
-    assert list(results(tmp_path / "new")["per_class_accuracy"]) == list(COLOURS)[3:]
+    if name in CLOSED_SET:
+        with pytest.raises(SystemExit, match=f"This {name} model .* cannot score other classes"):
+            evaluate("new")
+        assert not (tmp_path / "new/results.json").exists()
+    else:
+        evaluate("new")
+        assert list(results(tmp_path / "new")["per_class_accuracy"]) == list(COLOURS)[3:]
 
 
-@pytest.mark.parametrize("name", sorted(set(NAMES) - {"ZeroshotCLIP"}))
+@pytest.mark.parametrize("name", sorted(set(NAMES) - WITHOUT_STEPS))
 def test_training_lowers_the_loss(name, train, tmp_path):
     longer = {"OPTIM.MAX_EPOCH": 24, "OPTIM.NAME": "adam", "OPTIM.LR": 0.01, "DATALOADER.TRAIN_X.BATCH_SIZE": 12}
     curves = EventAccumulator(str(train(name, tmp_path, **longer) / "tensorboard")).Reload()

@@ -13,10 +13,8 @@ from domainclip.registry import TRAINERS
 from .coop import context_length
 
 
-@TRAINERS.register
-class CoCoOp(Trainer):
-    defaults = {"N_CTX": 16, "CTX_INIT": ""}
-    recipe = "CoCoOp/vit_b16_c4_ep10_batch1_ctxv1"
+class ShiftedContext(Trainer):
+    """Needs the options N_CTX and CTX_INIT."""
 
     def build(self) -> None:
         phrase = self.options.CTX_INIT
@@ -26,10 +24,21 @@ class CoCoOp(Trainer):
     def bind(self, classes: Sequence[str]) -> None:
         self.sentences = self.clip.text.sentences([Slots(len(self.ctx)), self.rest, f"{name}."] for name in classes)
 
-    def logits(self, images: Tensor) -> Tensor:
+    def features_and_context(self, images: Tensor) -> tuple[Tensor, Tensor]:
         features = self.clip.image(images)
-        shift = self.meta_net(F.normalize(features, dim=-1))
-        return self.clip.logits(features, self.clip.text(self.sentences, [self.ctx + shift[:, None]]))
+        return features, self.ctx + self.meta_net(F.normalize(features, dim=-1))[:, None]
+
+    def logits_with(self, features: Tensor, context: Tensor) -> Tensor:
+        return self.clip.logits(features, self.clip.text(self.sentences, [context]))
+
+    def logits(self, images: Tensor) -> Tensor:
+        return self.logits_with(*self.features_and_context(images))
+
+
+@TRAINERS.register
+class CoCoOp(ShiftedContext):
+    defaults = {"N_CTX": 16, "CTX_INIT": ""}
+    recipe = "CoCoOp/vit_b16_c4_ep10_batch1_ctxv1"
 
 
 def bottleneck(inputs: int, outputs: int) -> nn.Module:

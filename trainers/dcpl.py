@@ -38,6 +38,10 @@ class DCPL(MaPLe):
         require_choice("CONTROL_NETS", options.CONTROL_NETS, ("auto", "published", "gentle"))
         if options.CONTROL_NETS == "auto":
             options.CONTROL_NETS = "published" if options.ENCODER in OF_THE_PAPER else "gentle"
+
+    @classmethod
+    def require_files(cls, cfg: CfgNode) -> None:
+        options = cfg.TRAINER.DCPL
         if options.VISUAL_CONTROL or options.LANGUAGE_CONTROL:
             find_weights(options.ENCODER, cfg.DATASET.ROOT, options.ENCODER_WEIGHTS)
 

@@ -20,8 +20,10 @@ from .otat_parts import (
     CrossModalAttention,
     Prototypes,
     Support,
+    alignment,
     bank_layout,
     eaw_loss,
+    paid_costs,
     transport_distances,
 )
 
@@ -128,7 +130,8 @@ class OTAT(Trainer):
         image = self.embed(batch.images)
         self.latest_patches = image[:, 1:].detach()
         text = self.text_tokens(self.sentences, Support(self.bank, self.shares) if self.cross_modal else None)
-        return self.loss_terms(image, text, self.sentences, batch.labels, slice(None))
+        terms = self.loss_terms(image, text, self.sentences, batch.labels, slice(None))
+        return {**terms, "mnn": alignment(image[:, 0], end_tokens(text, self.sentences)[batch.labels])}
 
     def after_step(self, batch: Batch) -> None:
         # Only now: a text that attends to the very view being classified learns a shortcut.
@@ -148,6 +151,13 @@ class OTAT(Trainer):
     def logits(self, images: Tensor) -> Tensor:
         return self.predict(self.embed(images), self.test_text(), self.sentences)
 
+    def patch_closeness(self, images: Tensor, label: int) -> Tensor:
+        """Figure 6: 1 minus what each patch pays to reach the tokens of one class, [images, patches]."""
+        text, lengths = self.test_text()[label, None], self.sentences.lengths[label, None]
+        return 1 - paid_costs(self.embed(images)[:, 1:], text, lengths, self.options.COST, self.options.LAMBDA).sum(
+            (1, 2)
+        )
+
     def episode_text(self, episode: Episode) -> tuple[Tensor, Sentences]:
         sentences = self.clip.text.fill(self.options.TEMPLATE, [self.classes[index] for index in episode.classes])
         patches = episode.support[:, :, 1:].to(self.clip.precision.dtype)
@@ -161,8 +171,7 @@ class OTAT(Trainer):
         return self.loss_terms(episode.queries, *self.episode_text(episode), labels, episode.classes)
 
     def cosine_logits(self, features: Tensor, text: Tensor, sentences: Sentences) -> Tensor:
-        ends = text.take_along_dim(sentences.lengths[:, None, None] - 1, dim=1)[:, 0]
-        return self.clip.logits(features, ends)
+        return self.clip.logits(features, end_tokens(text, sentences))
 
     def transport_logits(self, image: Tensor, text: Tensor, sentences: Sentences) -> Tensor:
         # An image's problems take about as much memory as this many tokens in a tower.
@@ -190,6 +199,10 @@ class OTAT(Trainer):
             terms["eaw"] = eaw_loss(self.cosine_logits(prototypes, text, sentences), options.ZETA)
         total = terms["cos"] + options.XI * terms.get("ota", 0) + options.NU * terms.get("eaw", 0)  # eq. 30
         return {"loss": total, **terms}
+
+
+def end_tokens(text: Tensor, sentences: Sentences) -> Tensor:
+    return text.take_along_dim(sentences.lengths[:, None, None] - 1, dim=1)[:, 0]
 
 
 def by_block(depth: int, *layers: nn.ModuleDict | Mapping[str, Branch]) -> list[Branches]:

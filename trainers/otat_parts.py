@@ -61,13 +61,20 @@ class CrossModalAttention(nn.Module):
 
 def transport_distances(patches: Tensor, text: Tensor, lengths: Tensor, cost_name: str, sharpness: float) -> Tensor:
     """[images, classes], from unit-length [images, patches, embedding] and [classes, tokens, embedding]."""
+    if cost_name == "constant":
+        return patches.new_ones(len(patches), len(text))
+    return paid_costs(patches, text, lengths, cost_name, sharpness).sum(dim=(-2, -1))  # eq. 20
+
+
+def paid_costs(patches: Tensor, text: Tensor, lengths: Tensor, cost_name: str, sharpness: float) -> Tensor:
+    """The plan times the cost, [images, classes, tokens, patches]."""
     cost = 1 - (text.flatten(0, 1) @ patches.mT).unflatten(1, text.shape[:2])  # eq. 16
     if cost_name == "euclidean":
         cost = (2 * cost).clamp(min=1e-12).sqrt()
     elif cost_name == "constant":
-        return cost.new_ones(cost.shape[:2])
+        cost = torch.ones_like(cost)
     is_token = torch.arange(text.shape[1], device=text.device) < lengths[:, None]
-    return (sinkhorn(cost, is_token, sharpness=sharpness) * cost).sum(dim=(-2, -1))  # eq. 20
+    return sinkhorn(cost, is_token, sharpness=sharpness) * cost
 
 
 class Prototypes(nn.Module):
@@ -102,6 +109,15 @@ def eaw_loss(logits: Tensor, zeta: float) -> Tensor:
     entropy = -(p * (p + 1e-8).log()).sum(dim=1).mean()  # eq. 25
     difficulty = 1 - p.detach().amax(dim=1)
     return -(difficulty * p.diagonal()).mean() - zeta * entropy  # eqs. 27, 28
+
+
+@torch.no_grad()
+def alignment(images: Tensor, texts: Tensor, neighbours: int = 10) -> Tensor:
+    """Figure 5: the share of an image's nearest images whose texts are also among the nearest to its text."""
+    itself = torch.eye(len(images), dtype=torch.bool, device=images.device)
+    count = max(1, min(neighbours, len(images) - 1))
+    by_image, by_text = ((x @ x.T).masked_fill(itself, -2).topk(count).indices for x in (images, texts))
+    return (by_image[:, :, None] == by_text[:, None]).any(dim=-1).float().mean()
 
 
 def _zero_linear(inputs: int, outputs: int) -> nn.Linear:

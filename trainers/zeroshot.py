@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from torch import Tensor
+from torch.nn import functional as F
 
 from domainclip.engine import Trainer, cached_in_eval
 from domainclip.registry import TRAINERS
@@ -21,3 +22,11 @@ class ZeroshotCLIP(Trainer):
 
     def logits(self, images: Tensor) -> Tensor:
         return self.clip.logits(self.clip.image(images), self.text_features())
+
+
+class FixedText(ZeroshotCLIP):
+    """For the methods that leave the text tower alone: `text` holds the classes' features, of unit length."""
+
+    def bind(self, classes: Sequence[str]) -> None:
+        super().bind(classes)
+        self.text = F.normalize(self.clip.text(self.sentences), dim=-1)

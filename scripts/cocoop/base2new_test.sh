@@ -1,3 +1,3 @@
 #!/usr/bin/env bash
-source "$(dirname "$0")/method.sh"
-base2new_test "$@"
+source "$(dirname "$0")/../lib/environment.sh"
+experiment base2new_test CoCoOp CoCoOp/vit_b16_c4_ep5_batch4_ctxv1 "$@"

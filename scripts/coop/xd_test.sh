@@ -1,3 +1,3 @@
 #!/usr/bin/env bash
-source "$(dirname "$0")/method.sh"
-xd_test "$@"
+source "$(dirname "$0")/../lib/environment.sh"
+experiment xd_test CoOp CoOp/vit_b16_ep5_batch4_ctxv1 "$@"

@@ -1,3 +1,3 @@
 #!/usr/bin/env bash
-source "$(dirname "$0")/method.sh"
-xd_test "$@"
+source "$(dirname "$0")/../lib/environment.sh"
+experiment xd_test DCPL DCPL/vit_b16_c2_ep5_batch4_2ctx "$@"

@@ -31,3 +31,16 @@ find_environment() {
         use_checkout_environment
     fi
 }
+
+# experiment PROTOCOL TRAINER CONFIG [ARGUMENT]...: one run. $CFG takes the place of CONFIG.
+experiment() {
+    find_environment
+    "$PYTHON" -P -m domainclip.experiments.script "$1" "$2" "${CFG:-$3}" "${@:4}"
+}
+
+# sweep GRID [ARGUMENT]...: the runs behind a table or a figure, and then the table or the figure.
+sweep() {
+    find_environment
+    "$PYTHON" -P -m domainclip sweep --root "${DATA:-data}" --output-dir "${OUTPUT:-output}" \
+        ${LSDM:+--encoder "$LSDM"} "$@"
+}

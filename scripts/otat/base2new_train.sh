@@ -1,3 +1,3 @@
 #!/usr/bin/env bash
-source "$(dirname "$0")/method.sh"
-base2new_train "$@"
+source "$(dirname "$0")/../lib/environment.sh"
+experiment base2new_train OTAT OTAT/vit_b16_ep50 "$@"

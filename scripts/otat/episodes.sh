@@ -1,4 +1,3 @@
 #!/usr/bin/env bash
-CFG=${CFG:-OTAT/vit_b16_5way}
-source "$(dirname "$0")/method.sh"
-episodes "$@"
+source "$(dirname "$0")/../lib/environment.sh"
+experiment episodes OTAT OTAT/vit_b16_5way "$@"

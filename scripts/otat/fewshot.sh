@@ -1,3 +1,3 @@
 #!/usr/bin/env bash
-source "$(dirname "$0")/method.sh"
-fewshot "$@"
+source "$(dirname "$0")/../lib/environment.sh"
+experiment fewshot OTAT OTAT/vit_b16_ep50 "$@"

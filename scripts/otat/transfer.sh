@@ -1,3 +1,3 @@
 #!/usr/bin/env bash
-source "$(dirname "$0")/method.sh"
-transfer "$@"
+source "$(dirname "$0")/../lib/environment.sh"
+experiment transfer OTAT OTAT/vit_b16_ep50 "$@"

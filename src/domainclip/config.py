@@ -68,19 +68,29 @@ def flatten(nested: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_config_file(given: str, folder: str) -> Layer:
-    """Read a YAML file by its path, or a shipped one by its name within `configs/<folder>`."""
+    path = find_config_file(given, folder)
+    content = read_yaml(path)
+    require(isinstance(content, dict), f"{path} must hold lines of the form KEY: value.")
+    return str(path), flatten(content)
+
+
+def find_config_file(given: str, folder: str) -> Path:
+    """A YAML file by its path, or a shipped one by its name within `configs/<folder>`."""
     name = given.removeprefix("configs/").removeprefix(f"{folder}/").removesuffix(".yaml")
     path = next(filter(Path.is_file, (Path(given).expanduser(), SHIPPED / folder / f"{name}.yaml")), None)
     if path is None:
         known = sorted(file.relative_to(SHIPPED / folder) for file in (SHIPPED / folder).rglob("*.yaml"))
         names = ", ".join(str(file.with_suffix("")) for file in known)
         raise DomainClipError(f"There is no config file {given}. Shipped in configs/{folder}: {names}.")
+    return path
+
+
+def read_yaml(path: Path) -> Any:
+    """Mappings, lists and text."""
     try:
-        content = yaml.load(path.read_bytes(), _TextLoader)
+        return yaml.load(path.read_bytes(), _TextLoader)
     except yaml.YAMLError as error:
         raise DomainClipError(f"{path} is not valid YAML: {error}") from error
-    require(isinstance(content, dict), f"{path} must hold lines of the form KEY: value.")
-    return str(path), flatten(content)
 
 
 class _TextLoader(yaml.BaseLoader):  # type: ignore[misc]

@@ -36,7 +36,16 @@ _FOR_OUR_DATASETS = (
     "EPISODES.WAYS",
     *(
         f"DATASET.{key}"
-        for key in ("PATH", "CLASS_NAMES", "FULL_VAL", "SPLIT", "SPLIT_SEED", "SPLIT_FILE", "TEST_ON_ALL")
+        for key in (
+            "PATH",
+            "CLASS_NAMES",
+            "FULL_VAL",
+            "MOST_VAL_SHOTS",
+            "SPLIT",
+            "SPLIT_SEED",
+            "SPLIT_FILE",
+            "TEST_ON_ALL",
+        )
     ),
 )
 
@@ -109,7 +118,8 @@ class _Epochs:
 
     def __len__(self) -> int:
         learner = self.run.learner
-        return learner.steps_per_epoch - learner.steps_done % learner.steps_per_epoch
+        left = learner.steps_per_epoch - learner.steps_done % learner.steps_per_epoch
+        return min(left, learner.total_steps - learner.steps_done)
 
     def __iter__(self) -> Iterator[Batch]:
         return islice(self.batches, len(self))
@@ -128,6 +138,7 @@ class TrainerAdapter(TrainerX):  # type: ignore[misc]
         require(not ignored, f"{type(self).__name__} does not support these settings: {', '.join(ignored)}.")
         given = {key: value for key, value in flatten(_with_our_defaults(cfg)).items() if key in known}
         self.settings = build_config([("Dassl's config", given)])
+        TRAINERS.get(self.settings.TRAINER.NAME).require_files(self.settings)
 
     def build_data_loader(self) -> None:
         name = self.cfg.DATASET.NAME
@@ -152,7 +163,7 @@ class TrainerAdapter(TrainerX):  # type: ignore[misc]
                 self.model = learner.trainer
                 self.register_model("model", self.model, learner.optimizer if learner.total_steps else None)
                 self.train_loader_x = _Epochs(run, learner.remaining_batches())
-                self.start_epoch, self.max_epoch = learner.epochs_done, learner.total_steps // learner.steps_per_epoch
+                self.start_epoch, self.max_epoch = learner.epochs_done, learner.epochs
                 super().train()
 
     def before_train(self) -> None:

@@ -1,6 +1,8 @@
 """Where the package's messages go."""
 
+import io
 import logging
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -15,8 +17,18 @@ class _AboveProgressBars(logging.Handler):
         tqdm.write(self.format(record))
 
 
-def console() -> AbstractContextManager[None]:
-    return _logging_to(_AboveProgressBars())
+class _NoTerminal(io.TextIOWrapper):
+    def isatty(self) -> bool:
+        return False
+
+
+def console(level: int = logging.INFO) -> AbstractContextManager[None]:
+    return _logging_to(_AboveProgressBars(level))
+
+
+def hide_progress_bars() -> None:
+    """For a process that shares its terminal. A bar shows only where its stream is one."""
+    sys.stderr = _NoTerminal(sys.stderr.buffer, sys.stderr.encoding, "backslashreplace", line_buffering=True)
 
 
 def file(path: Path) -> AbstractContextManager[None]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
-from torch import nn
 
 # "fp16" and "amp" are CoOp's words for "fast".
 CHOICES = ("auto", "fp16", "amp", "bf16", "fp32")
@@ -31,6 +30,10 @@ class Precision:
         """PyTorch's fused CPU kernel is two to three times slower in bfloat16 than two plain products."""
         return self.device.type != "cpu" or self.dtype == torch.float32
 
+    @property
+    def packs_matrices(self) -> bool:
+        return self.device.type == "cpu" and self.dtype == torch.bfloat16 and _has("avx512_bf16", "amx_bf16")
+
     def items_per_pass(self, tokens_per_item: int) -> int:
         """How much of a batch to run at once: a CPU works best from its cache, and a GPU has finite memory."""
         return max(1, (800 if self.device.type == "cpu" else 32_768) // tokens_per_item)
@@ -38,19 +41,15 @@ class Precision:
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
-    def store_matrices(self, frozen: nn.Module) -> None:
-        """Cast the weights of matrix products once instead of at every call. Norms stay in float32."""
-        for module in frozen.modules():
-            if isinstance(module, nn.Linear | nn.Conv2d) or hasattr(module, "in_proj_weight"):
-                for parameter in module.parameters(recurse=False):
-                    parameter.data = parameter.data.to(self.dtype)
-
 
 def _fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         generation, _ = torch.cuda.get_device_capability(device)
         return torch.bfloat16 if generation >= 8 else torch.float16 if generation == 7 else torch.float32
     # Emulated bfloat16, and float16, are slower on a CPU than float32.
-    capabilities = torch.cpu.get_capabilities()
-    native = any(capabilities.get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16"))
-    return torch.bfloat16 if native and torch.backends.mkldnn.is_available() else torch.float32
+    return torch.bfloat16 if _has("avx512_bf16", "amx_bf16", "bf16") else torch.float32
+
+
+def _has(*instructions: str) -> bool:
+    """Whether the CPU has one of these, and PyTorch the library that uses them."""
+    return torch.backends.mkldnn.is_available() and any(map(torch.cpu.get_capabilities().get, instructions))

@@ -35,7 +35,11 @@ GENERAL: dict[str, object] = {
     "OPTIM.SGD_NESTEROV": False,
     "OPTIM.ADAM_BETA1": 0.9,
     "OPTIM.ADAM_BETA2": 0.999,
+    "OPTIM.ADAM_EPS": 1e-8,
+    "OPTIM.DECAY_VECTORS": True,  # False spares biases and norms the weight decay
     "OPTIM.MAX_EPOCH": 10,
+    "OPTIM.STEPS_PER_SHOT": 0,  # above 0, it takes the place of MAX_EPOCH
+    "OPTIM.MIN_LR": 0.0,  # where a cosine ends
     "OPTIM.LR_SCHEDULER": "single_step",
     "OPTIM.STEPSIZE": (-1,),
     "OPTIM.GAMMA": 0.1,
@@ -65,7 +69,10 @@ LEAST = {
     "DATALOADER.TRAIN_X.BATCH_SIZE": 1,
     "DATALOADER.TEST.BATCH_SIZE": 1,
     "OPTIM.LR": 0,
+    "OPTIM.MIN_LR": 0,
     "OPTIM.MAX_EPOCH": 0,
+    "OPTIM.STEPS_PER_SHOT": 0,
+    "DATASET.MOST_VAL_SHOTS": -1,
     "TRAIN.PRINT_FREQ": 1,
     "EPISODES.WAYS": 0,
     "EPISODES.QUERIES": 1,
@@ -78,7 +85,7 @@ LEAST = {
 CHOICES = {
     "INPUT.INTERPOLATION": ("bicubic", "bilinear", "nearest"),
     "OPTIM.NAME": ("sgd", "adam", "adamw"),
-    "OPTIM.LR_SCHEDULER": ("cosine", "single_step", "multi_step"),
+    "OPTIM.LR_SCHEDULER": ("cosine", "cosine_per_step", "single_step", "multi_step"),
     "OPTIM.WARMUP_TYPE": ("constant", "linear"),
     "TEST.SPLIT": ("test", "val"),
     "TEST.FINAL_MODEL": ("last_step", "best_val"),
@@ -126,11 +133,12 @@ def is_same_data(stored: Mapping[str, Any], current: Mapping[str, Any]) -> bool:
 def differences(stored: Mapping[str, Any], current: Mapping[str, Any], keys: Iterable[str]) -> list[str]:
     """One phrase for each key whose value differs. A key that is newer than `stored` was at its default."""
     stored = {**defaults(), **stored}
-    return [
-        f"{key} is {current.get(key)!r} now and was {stored.get(key)!r}"
-        for key in keys
-        if not is_incidental(key) and _comparable(stored.get(key)) != _comparable(current.get(key))
-    ]
+    changed = differing_keys(stored, current, keys)
+    return [f"{key} is {current.get(key)!r} now and was {stored.get(key)!r}" for key in changed]
+
+
+def differing_keys(one: Mapping[str, Any], other: Mapping[str, Any], keys: Iterable[str]) -> list[str]:
+    return [key for key in keys if not is_incidental(key) and _comparable(one.get(key)) != _comparable(other.get(key))]
 
 
 def _comparable(value: Any) -> Any:

@@ -12,6 +12,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from domainclip.errors import DomainClipError
 
@@ -34,6 +35,18 @@ TRAINING_LEFTOVERS: list[Any] = [
     *((Inert, f"torch.optim.{name.lower()}.{name}") for name in _OPTIMIZERS),
     *((Inert, f"torch.optim.lr_scheduler.{name}LR") for name in ("CosineAnnealing", "Step", "MultiStep")),
 ]
+
+
+class WithoutRandomValues(TorchFunctionMode):
+    """Leaves new parameters unset, for a model that is about to be loaded strictly. Drawing them takes seconds."""
+
+    _DRAWS = (nn.init.uniform_, nn.init.normal_, nn.init.kaiming_uniform_, Tensor.uniform_, Tensor.normal_)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in self._DRAWS and isinstance(target := args[0] if args else kwargs["tensor"], nn.Parameter):
+            return target
+        return func(*args, **kwargs)
 
 
 def read_weights(path: Path) -> dict[str, Any]:

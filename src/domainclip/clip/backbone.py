@@ -12,31 +12,35 @@ from domainclip.clip.image import ImageTower
 from domainclip.clip.plain import PlainImageTower, PlainTextTower
 from domainclip.clip.text import TextTower
 from domainclip.errors import DomainClipError, require
+from domainclip.features import Extractor, FeatureCache
 from domainclip.precision import Precision
-from domainclip.tensors import fingerprint, load_strictly, read_weights
+from domainclip.tensors import WithoutRandomValues, fingerprint, load_strictly, read_weights
 
 OPENAI_NAMES = ("ViT-B/16", "ViT-B/32", "ViT-L/14", "RN50", "RN101")
 
 
 class Clip:
-    """The frozen backbone. It is no `nn.Module`, so that it stays out of a trainer's saved values."""
+    """The backbone. It is no `nn.Module`, so that it stays out of a trainer's saved values."""
 
-    def __init__(self, name: str, model: Any, tokenizer: Any, precision: Precision, plain: bool = False) -> None:
+    def __init__(
+        self, name: str, model: Any, tokenizer: Any, precision: Precision, plain: bool = False, frozen: bool = True
+    ) -> None:
         self.name = name
         self.precision = precision
-        self.plain = plain
+        self.plain, self.frozen = plain, frozen
         self.fingerprint = fingerprint(model.state_dict())
         self.logit_scale = float(model.logit_scale.detach().exp())
         self.embed_dim: int = model.embed_dim
-        self.model = model.eval().requires_grad_(False).to(precision.device)
+        self.model = model.eval().requires_grad_(not frozen).to(precision.device)
         self.image = (PlainImageTower if plain else ImageTower)(name, model, precision)
         self.text = (PlainTextTower if plain else TextTower)(name, model, precision, tokenizer)
         if not plain:
-            self.image.fold()
-            self.text.fold()
+            self.image.take_over_blocks(frozen)
+            self.text.take_over_blocks(frozen)
+        self.image.without_additions = self.cached(self.image.without_additions)
 
     @classmethod
-    def load(cls, name: str, precision: Precision, weights: str = "", plain: bool = False) -> Self:
+    def load(cls, name: str, precision: Precision, weights: str = "", plain: bool = False, frozen: bool = True) -> Self:
         """`name` is one of OpenAI's, an open_clip hub name or folder, or an architecture for `weights`."""
         setting = f"MODEL.BACKBONE.NAME {name!r}"
         has_own_weights = name.startswith(("hf-hub:", "local-dir:"))
@@ -53,15 +57,22 @@ class Clip:
         path = Path(weights).expanduser()
         require(not weights or path.is_file(), f"MODEL.BACKBONE.WEIGHTS: there is no file {path}.")
         try:
-            if weights:
-                model = _from_file(architecture, path)
-            else:
-                tag = None if has_own_weights else "openai"
-                model = open_clip.create_model(architecture, tag, require_pretrained=True)
+            with WithoutRandomValues():
+                if weights:
+                    model = _from_file(architecture, path)
+                else:
+                    tag = None if has_own_weights else "openai"
+                    model = open_clip.create_model(architecture, tag, require_pretrained=True)
             tokenizer = open_clip.get_tokenizer(architecture)
         except (RuntimeError, OSError, ValueError, ImportError) as error:
             raise DomainClipError(f"{setting} could not be loaded: {error}") from error
-        return cls(name, model, tokenizer, precision, plain)
+        return cls(name, model, tokenizer, precision, plain, frozen)
+
+    def cached(self, extract: Extractor, weights: str = "") -> Extractor:
+        """`extract` behind the feature cache. `weights` is the fingerprint of its own, if it has not only CLIP's."""
+        if self.plain or not self.frozen:
+            return extract
+        return FeatureCache(extract, weights or self.fingerprint, self.precision, self.image.size)
 
     def logits(self, image_features: Tensor, text_features: Tensor) -> Tensor:
         """Scaled cosines of [images, embedding] with [classes, embedding] or [images, classes, embedding]."""

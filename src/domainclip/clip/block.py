@@ -1,10 +1,11 @@
 """The one forward pass of a transformer block, for both towers and every method.
 
-The residual stream and the methods' own layers are float32. Only the frozen products run in low precision.
+The residual stream and the methods' own layers are float32. Only the backbone's products run in low precision.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from open_clip.transformer import QuickGELU, ResidualAttentionBlock
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from domainclip.linear import LowPrecisionLinear, frozen_linear
 from domainclip.precision import Precision
 
 Branch = Callable[[Tensor], Tensor]
@@ -35,66 +37,62 @@ def are_standard(blocks: nn.ModuleList) -> bool:
     return all(type(block) is ResidualAttentionBlock and type(block.ls_1) is nn.Identity for block in blocks)
 
 
-def fold_activation(block: Any) -> None:
-    """QuickGELU(x) = SiLU(1.702 x) / 1.702. With both factors in the frozen weights it is one kernel."""
-    if isinstance(block.mlp.gelu, QuickGELU):
-        block.mlp.c_fc.weight.data *= 1.702
-        block.mlp.c_fc.bias.data *= 1.702
-        block.mlp.c_proj.weight.data /= 1.702
-        block.mlp.gelu = nn.SiLU()
+class Block:
+    """Runs an open_clip block. If that is frozen, its matrices move here, in their fastest form."""
+
+    def __init__(self, block: Any, precision: Precision, frozen: bool) -> None:
+        attention, mlp = block.attn, block.mlp
+        self.ln_1, self.ln_2, self.activation = block.ln_1, block.ln_2, mlp.gelu
+        self.heads, self.precision = attention.num_heads, precision
+        if frozen and isinstance(mlp.gelu, QuickGELU):
+            # QuickGELU(x) = SiLU(1.702 x) / 1.702. With both factors in the weights it is one kernel.
+            mlp.c_fc.weight.data *= 1.702
+            mlp.c_fc.bias.data *= 1.702
+            mlp.c_proj.weight.data /= 1.702
+            self.activation = F.silu
+        linear = (
+            partial(frozen_linear, precision=precision)
+            if frozen
+            else partial(LowPrecisionLinear, dtype=precision.dtype)
+        )
+        self.qkv = linear(attention.in_proj_weight, attention.in_proj_bias)
+        self.out, self.up, self.down = (
+            linear(layer.weight, layer.bias) for layer in (attention.out_proj, mlp.c_fc, mlp.c_proj)
+        )
+        if frozen:
+            del block.attn, block.mlp
+
+    def __call__(
+        self, stream: Tensor, branches: Branches, mask: Tensor | None = None, read: Branch | None = None
+    ) -> Tensor:
+        """Map [rows, tokens, width].
+
+        `read` picks the tokens that are wanted. The others then only serve as keys and values.
+        `mask` is added to the attention scores, and has one row for each token that is wanted.
+        """
+        normed = self.ln_1(stream)
+        joined = self.qkv(normed)
+        if branches.inside_qkv:
+            joined = joined + branches.inside_qkv(normed).to(joined.dtype)
+        query, key, value = joined.chunk(3, dim=-1)
+        if read:
+            query, stream = read(query), read(stream)
+        stream = _add(stream, self.out(self._attend(query, key, value, mask)), branches.beside_attention)
+        update = self.down(self.activation(self.up(self.ln_2(stream))))
+        return _add(stream, update, branches.beside_mlp, branches.per_class)
+
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+        query, key, value = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (query, key, value))
+        if self.precision.fuses_attention:
+            attended = F.scaled_dot_product_attention(query, key, value, attn_mask=mask)
+        else:
+            scores = (query * query.shape[-1] ** -0.5) @ key.contiguous().mT
+            attended = torch.softmax(scores if mask is None else scores + mask, dim=-1) @ value
+        return attended.transpose(1, 2).flatten(2)
 
 
-def run_block(
-    block: Any,
-    stream: Tensor,
-    branches: Branches,
-    precision: Precision,
-    mask: Tensor | None = None,
-    read: Callable[[Tensor], Tensor] | None = None,
-) -> Tensor:
-    """Map [rows, tokens, width] through an open_clip block.
-
-    `read` picks the tokens that are wanted. The others then only serve as keys and values.
-    `mask` is added to the attention scores, and has one row for each token that is wanted.
-    """
-
-    def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        return F.linear(x.to(precision.dtype), weight.to(precision.dtype), bias.to(precision.dtype))
-
-    attention, mlp, width = block.attn, block.mlp, stream.shape[-1]
-    weight, bias = attention.in_proj_weight, attention.in_proj_bias
-    normed = block.ln_1(stream)
-    if read is None:
-        query, key, value = linear(normed, weight, bias).chunk(3, dim=-1)
-    else:
-        query = linear(read(normed), weight[:width], bias[:width])
-        key, value = linear(normed, weight[width:], bias[width:]).chunk(2, dim=-1)
-        stream = read(stream)
-    if branches.inside_qkv:
-        to_query, to_key, to_value = branches.inside_qkv(normed).to(precision.dtype).chunk(3, dim=-1)
-        query, key, value = query + (read(to_query) if read else to_query), key + to_key, value + to_value
-
-    attended = _attend(query, key, value, attention.num_heads, mask, precision)
-    update = linear(attended, attention.out_proj.weight, attention.out_proj.bias)
-    stream = add_branches(stream, update, branches.beside_attention)
-
-    hidden = mlp.gelu(linear(block.ln_2(stream), mlp.c_fc.weight, mlp.c_fc.bias))
-    update = linear(hidden, mlp.c_proj.weight, mlp.c_proj.bias)
-    return add_branches(stream, update, branches.beside_mlp, branches.per_class)
-
-
-def add_branches(stream: Tensor, update: Tensor, *branches: Branch | None) -> Tensor:
+def _add(stream: Tensor, update: Tensor, *branches: Branch | None) -> Tensor:
     total = stream + update
     for branch in filter(None, branches):
         total += branch(stream)
     return total
-
-
-def _attend(query: Tensor, key: Tensor, value: Tensor, heads: int, mask: Tensor | None, precision: Precision) -> Tensor:
-    query, key, value = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (query, key, value))
-    if precision.fuses_attention:
-        attended = F.scaled_dot_product_attention(query, key, value, attn_mask=mask)
-    else:
-        scores = (query * query.shape[-1] ** -0.5) @ key.contiguous().mT
-        attended = torch.softmax(scores if mask is None else scores + mask, dim=-1) @ value
-    return attended.transpose(1, 2).flatten(2)

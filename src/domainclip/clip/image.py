@@ -9,8 +9,9 @@ from timm.layers import to_2tuple
 from torch import Tensor
 from torch.nn import functional as F
 
-from domainclip.clip.block import Branches, are_standard, run_block
+from domainclip.clip.block import Branches, are_standard
 from domainclip.clip.tower import Tower
+from domainclip.features import Extractor
 from domainclip.precision import Precision
 
 
@@ -38,6 +39,7 @@ class ImageTower(Tower):
         self._mean, self._std = (
             torch.tensor(values, device=precision.device).view(3, 1, 1) for values in (self.mean, self.std)
         )
+        self.without_additions: Extractor = self._features
 
     def normalize(self, pixels: Tensor) -> Tensor:
         """From bytes to the tower's input."""
@@ -49,6 +51,9 @@ class ImageTower(Tower):
 
     def __call__(self, images: Tensor, prompts: Sequence[Tensor] = (), branches: Sequence[Branches] = ()) -> Tensor:
         """The projected class token, [batch, embedding]."""
+        return self._features(images, prompts, branches) if prompts or branches else self.without_additions(images)
+
+    def _features(self, images: Tensor, prompts: Sequence[Tensor] = (), branches: Sequence[Branches] = ()) -> Tensor:
         if not self.standard and not prompts and not branches:
             with self.precision.autocast():
                 return self.model.encode_image(images).float()
@@ -62,9 +67,12 @@ class ImageTower(Tower):
 
     def with_block_outputs(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The projected class token, and what each block puts out as [batch, 1 + patches, width]."""
-        self.require_standard()
-        outputs: list[Tensor] = []
-        return self._project(self._run(images, (), (), outputs=outputs)[:, 0]), outputs
+        by_part: list[list[Tensor]] = []
+        for part in self._split(images):
+            by_part.append([])
+            self._run(part, (), (), outputs=by_part[-1])
+        outputs = [torch.cat(parts) for parts in zip(*by_part, strict=True)]
+        return self._project(outputs[-1][:, 0]), outputs
 
     @property
     def _length(self) -> int:
@@ -93,7 +101,7 @@ class ImageTower(Tower):
             if prompt is not None:
                 stream = self._with_prompt(stream, prompt)
             read = _class_token if class_token_only and block is self.blocks[-1] else None
-            stream = run_block(block, stream, added, self.precision, read=read)
+            stream = block(stream, added, read=read)
             if outputs is not None:
                 outputs.append(stream)
         return stream

@@ -7,7 +7,7 @@ import torch
 from open_clip import CLIP, SimpleTokenizer
 from torch import Tensor, nn
 
-from domainclip.clip.block import Branches, are_standard, run_block
+from domainclip.clip.block import Branches, are_standard
 from domainclip.clip.sentences import Layout, Part, Sentences, Slots
 from domainclip.clip.tower import Tower
 from domainclip.errors import require
@@ -128,9 +128,9 @@ class TextTower(Tower):
             if prompt is not None:
                 stream = _with_prompt(stream, prompt, layout)
             if ends_only and block is self.blocks[-1]:
-                stream = run_block(block, stream, added, self.precision, read_ends(mask[:, 0])[:, None], read_ends)
+                stream = block(stream, added, read_ends(mask[:, 0])[:, None], read_ends)
             else:
-                stream = run_block(block, stream, added, self.precision, mask)
+                stream = block(stream, added, mask)
         cells = stream.reshape(images, -1, self.width)
         return cells[:, layout.end_order if ends_only else layout.token_cells]
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from domainclip.clip.block import Branches, fold_activation
+from domainclip.clip.block import Block, Branches
 from domainclip.errors import require
 from domainclip.precision import Precision
 
@@ -21,7 +21,7 @@ class Tower:
         self.model = model
         self.precision = precision
         self.standard = standard
-        self._owner = owner  # the module that has the `transformer`
+        self._blocks: Sequence[Any] = owner.transformer.resblocks if standard else ()
 
     def require_standard(self) -> None:
         require(
@@ -31,9 +31,9 @@ class Tower:
         )
 
     @property
-    def blocks(self) -> nn.ModuleList:
+    def blocks(self) -> Sequence[Any]:
         self.require_standard()
-        return self._owner.transformer.resblocks
+        return self._blocks
 
     @property
     def depth(self) -> int:
@@ -41,14 +41,10 @@ class Tower:
 
     @property
     def width(self) -> int:
-        return int(self.blocks[0].get_parameter("ln_1.weight").numel())
+        return len(self.blocks[0].ln_1.weight)
 
-    def fold(self) -> None:
-        """Rewrite the frozen weights into their fastest form."""
-        if self.standard:
-            for block in self.blocks:
-                fold_activation(block)
-            self.precision.store_matrices(self.blocks)
+    def take_over_blocks(self, frozen: bool) -> None:
+        self._blocks = [Block(block, self.precision, frozen) for block in self._blocks]
 
     def _with_additions(
         self, prompts: Sequence[Tensor], branches: Sequence[Branches]

@@ -3,12 +3,16 @@
 import argparse
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from domainclip.errors import DomainClipError
+from domainclip.memory import keep_freed_memory
 
 COMMANDS = {
     "train": "train a method on a data set, or evaluate a saved model",
+    "sweep": "do the runs behind a table or a figure, on one GPU, several, or Slurm",
+    "report": "make a table or a figure from finished runs",
     "download": "download data sets ahead of their first use",
 }
 
@@ -26,8 +30,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     # Only a parser without sub-commands lets flags stand between overrides, where the scripts put a user's.
     chosen = subparsers.choices.get(words[0]) if words else None
     args = chosen.parse_intermixed_args(words[1:]) if chosen else parser.parse_args(words)
-    try:
+    with running():
         args.run(args)
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    """Around a command's work: what a user can put right ends the process with a message and no traceback."""
+    keep_freed_memory()
+    try:
+        yield
     except (DomainClipError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -1,7 +1,8 @@
 """`domainclip train`, with the command line of CoOp's train.py."""
 
 import argparse
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from yacs.config import CfgNode
@@ -45,7 +46,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="such as DATASET.NUM_SHOTS 16")
 
 
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    return _parser().parse_intermixed_args(words)
+
+
+@cache
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="domainclip train")
+    add_arguments(parser)
+    return parser
+
+
 def run(args: argparse.Namespace) -> None:
+    with log.console():
+        launch(args)
+
+
+def launch(args: argparse.Namespace) -> None:
     from domainclip.data.splits import load_split
     from domainclip.engine import loop
     from domainclip.engine.model_file import find_model
@@ -55,23 +72,24 @@ def run(args: argparse.Namespace) -> None:
     require(args.model_dir or args.load_epoch is None, "--load-epoch goes with --model-dir.")
     model = find_model(args.model_dir, args.load_epoch) if args.model_dir else None
     cfg = configure(args, model.settings if model else {})
-    with log.console():
-        split = load_split(cfg)
-        if args.eval_only:
-            loop.evaluate(Run.for_evaluation(cfg, split, model))
-        elif args.no_train:
-            print(Run.for_training(cfg, split).summary(trains=True))
-        else:
-            loop.train(Run.for_training(cfg, split))
+    TRAINERS.get(cfg.TRAINER.NAME).require_files(cfg)
+    split = load_split(cfg)
+    if args.eval_only:
+        loop.evaluate(Run.for_evaluation(cfg, split, model))
+    elif args.no_train:
+        print(Run.for_training(cfg, split).summary(trains=True))
+    else:
+        loop.train(Run.for_training(cfg, split))
+
+
+def pairs(overrides: Sequence[str]) -> dict[str, str]:
+    require(len(overrides) % 2 == 0, f"Overrides come as KEY VALUE pairs, but got: {' '.join(overrides)}")
+    return dict(zip(overrides[::2], overrides[1::2], strict=True))
 
 
 def configure(args: argparse.Namespace, saved: Mapping[str, Any]) -> CfgNode:
     """In rising rank: the saved model or the method's recipe, the two files, the flags, the overrides."""
-    require(
-        len(args.overrides) % 2 == 0,
-        f"Overrides come as KEY VALUE pairs, but got: {' '.join(args.overrides)}",
-    )
-    overrides = dict(zip(args.overrides[::2], args.overrides[1::2], strict=True))
+    overrides = pairs(args.overrides)
     flags = {key: vars(args)[key] for key, _ in _FLAGS.values() if vars(args)[key]}
     files = ((args.dataset_config_file, "datasets"), (args.config_file, "trainers"))
     layers = [read_config_file(name, folder) for name, folder in files if name]

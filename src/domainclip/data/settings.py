@@ -6,7 +6,8 @@ DEFAULTS: dict[str, object] = {
     "DATASET.PATH": "",  # a folder or a CSV file, in place of <ROOT>/<name>
     "DATASET.CLASS_NAMES": (),  # "label=name in the prompt", for the classes to rename
     "DATASET.NUM_SHOTS": -1,  # -1 takes every training image
-    "DATASET.FULL_VAL": False,  # keep the whole validation part, not min(shots, 4) images of a class
+    "DATASET.MOST_VAL_SHOTS": 4,  # a class keeps as many validation images as shots, up to this; -1 sets no limit
+    "DATASET.FULL_VAL": False,  # keep the whole validation part instead
     "DATASET.SUBSAMPLE_CLASSES": "all",
     "DATASET.SPLIT": (0.5, 0.2, 0.3),  # shares of train, val and test in each class
     "DATASET.SPLIT_SEED": 0,

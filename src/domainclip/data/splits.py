@@ -24,8 +24,6 @@ from domainclip.registry import DATASETS
 
 logger = logging.getLogger(__name__)
 
-MOST_VAL_SHOTS = 4
-
 Parts = list[list[Item]]
 """The items of train, val and test."""
 
@@ -138,7 +136,8 @@ def _draw_shots(parts: Parts, cfg: CfgNode) -> Parts:
         if (fewest := min(Counter(item.label for item in train).values(), default=shots)) < shots:
             logger.info("%d shots are asked for; the smallest class has %d to give.", shots, fewest)
         if not cfg.DATASET.FULL_VAL:
-            val = draw(val, min(shots, MOST_VAL_SHOTS), cfg.SEED)
+            most = cfg.DATASET.MOST_VAL_SHOTS
+            val = draw(val, shots if most < 0 else min(shots, most), cfg.SEED)
     return [train, val, test]
 
 

@@ -4,13 +4,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from timm.layers import Attention, Mlp
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from domainclip.clip import Clip
 from domainclip.data.download import fetch_file
 from domainclip.encoders import medsam, pretrained, rsmae
 from domainclip.errors import require, require_choice
+from domainclip.linear import frozen_linear
+from domainclip.precision import Precision
 from domainclip.tensors import fingerprint
 
 OF_THE_PAPER = (*rsmae.FILES, "medsam")
@@ -54,14 +57,15 @@ class DomainEncoder:
         self.fingerprint = fingerprint(self._model.state_dict())
         self._model.eval().requires_grad_(False).to(clip.precision.device)
         if not clip.plain:
-            clip.precision.store_matrices(self._model)
-            for module in self._model.modules():
-                if getattr(module, "fused_attn", False):
-                    module.fused_attn = clip.precision.fuses_attention
+            _speed_up(self._model, clip.precision)
+        self._cached = clip.cached(self._features, self.fingerprint)
 
-    @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
         """[batch, width] in float32."""
+        return self._cached(images)
+
+    @torch.no_grad()
+    def _features(self, images: Tensor) -> Tensor:
         precision = self._clip.precision
         # MedSAM's attention scores take memory with the square of the token count.
         tokens = (self._size // 16) ** 2
@@ -80,6 +84,20 @@ class DomainEncoder:
         if self.name == "medsam":
             return F.interpolate(images, size, mode="nearest")
         return F.interpolate(images, size, mode="bicubic", antialias=True)
+
+
+def _speed_up(model: nn.Module, precision: Precision) -> None:
+    """Cast the weights of matrix products once instead of at every call. Norms stay in float32."""
+    module: Any
+    for module in list(model.modules()):
+        if getattr(module, "fused_attn", False):
+            module.fused_attn = precision.fuses_attention
+        if type(module) in (Attention, Mlp):  # other owners may read a layer's weights without calling it
+            for name, layer in module.named_children():
+                if type(layer) is nn.Linear:
+                    setattr(module, name, frozen_linear(layer.weight, layer.bias, precision))
+        elif isinstance(module, nn.Linear | nn.Conv2d):
+            module.to(precision.dtype)
 
 
 def _load(name: str, weights: Path | None, size: int, feature: str) -> tuple[Any, int]:

@@ -18,7 +18,7 @@ from domainclip.registry import TRAINERS
 def build_trainer(cfg: CfgNode, classes: Sequence[str], plain: bool = False) -> Trainer:
     method, backbone = TRAINERS.get(cfg.TRAINER.NAME), cfg.MODEL.BACKBONE
     precision = Precision.choose(method.options_in(cfg).PREC, cfg.USE_CUDA)
-    clip = Clip.load(backbone.NAME, precision, backbone.WEIGHTS, plain)
+    clip = Clip.load(backbone.NAME, precision, backbone.WEIGHTS, plain, frozen=not method.tunes_backbone)
     with reproducible(cfg.SEED, "build"):
         return method(cfg, clip, classes)
 

@@ -34,7 +34,7 @@ class Learner:
         self.split = split
         self.steps_done = 0
         precision = trainer.clip.precision
-        self.batches = Batches(cfg, trainer.clip.image, reader)
+        self.batches = Batches(cfg, trainer.clip.image, reader, split.digests)
         self._data = TrainingData(split, self.batches, precision.device)
         self._parameters = [parameter for parameter in trainer.parameters() if parameter.requires_grad]
         self._scaler = torch.GradScaler(
@@ -55,25 +55,40 @@ class Learner:
 
     @property
     def total_steps(self) -> int:
-        return self.cfg.OPTIM.MAX_EPOCH * self.steps_per_epoch if self._parameters else 0
+        options = self.cfg.OPTIM
+        if not self._parameters:
+            return 0
+        return options.STEPS_PER_SHOT * self._most_shots or options.MAX_EPOCH * self.steps_per_epoch
+
+    @cached_property
+    def _most_shots(self) -> int:
+        return max(self.shots(), default=0)
+
+    @property
+    def epochs(self) -> int:
+        return math.ceil(self.total_steps / self.steps_per_epoch)
 
     @property
     def epochs_done(self) -> int:
-        return self.steps_done // self.steps_per_epoch
+        return self.epochs if self.steps_done == self.total_steps else self.steps_done // self.steps_per_epoch
+
+    @property
+    def is_between_epochs(self) -> bool:
+        return self.steps_done % self.steps_per_epoch == 0 or self.steps_done == self.total_steps
 
     def shots(self) -> list[int]:
         """How many training images each class really has."""
         return list(Counter(sample.label for sample in self.split.train).values())
 
     def rate_at(self, step: int) -> float:
-        return learning_rate(self.cfg.OPTIM, step // self.steps_per_epoch)
+        return learning_rate(self.cfg.OPTIM, step, self.steps_per_epoch, self.total_steps)
 
     def prepare(self) -> None:
         with self._evaluating("prepare"):
             self.trainer.prepare(self._data)
 
     def remaining_batches(self) -> Iterator[Batch]:
-        plans = [plan for epoch in range(self.cfg.OPTIM.MAX_EPOCH) for plan in self._plans(epoch)]
+        plans = [plan for epoch in range(self.epochs) for plan in self._plans(epoch)]
         return self.batches.planned(self.split.train, plans[self.steps_done : self.total_steps])
 
     def step(self, batch: Batch) -> dict[str, Tensor]:

@@ -26,7 +26,7 @@ def train(run: Run) -> None:
             for batch in tqdm(learner.remaining_batches(), "Training", leave=False, disable=None, **progress):
                 recent.append(run.step(batch))
                 in_epoch = learner.steps_done % learner.steps_per_epoch
-                if in_epoch % run.cfg.TRAIN.PRINT_FREQ == 0:
+                if in_epoch % run.cfg.TRAIN.PRINT_FREQ == 0 or learner.is_between_epochs:
                     _report(run, recent, curves)
                     recent.clear()
             run.end()
@@ -57,6 +57,6 @@ def _report(run: Run, recent: list[dict[str, Tensor]], curves: SummaryWriter) ->
     epoch, batch = divmod(learner.steps_done - 1, learner.steps_per_epoch)
     means = " ".join(f"{name} {fmean(float(terms[name]) for terms in recent):.4f}" for name in recent[-1])
     logger.info(
-        f"epoch [{epoch + 1}/{run.cfg.OPTIM.MAX_EPOCH}] batch [{batch + 1}/{learner.steps_per_epoch}] "
+        f"epoch [{epoch + 1}/{learner.epochs}] batch [{batch + 1}/{learner.steps_per_epoch}] "
         f"{means} lr {learner.rate_at(learner.steps_done - 1):.4e}"
     )

@@ -1,11 +1,9 @@
 """A run: a learner with an output folder. The project's loop and Dassl's both drive this."""
 
 import logging
-import platform
 import time
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +15,7 @@ from domainclip.data.batches import Batch
 from domainclip.data.images import ImageReader
 from domainclip.data.listing import examples
 from domainclip.data.splits import Split
+from domainclip.engine import descriptions
 from domainclip.engine.building import build_trainer, load_trainer
 from domainclip.engine.episodes import EpisodicLearner
 from domainclip.engine.evaluation import Evaluation
@@ -30,8 +29,6 @@ from domainclip.tensors import fingerprint
 
 logger = logging.getLogger(__name__)
 
-RESULTS_FORMAT = 1
-_LIBRARIES = ("domainclip", "torch", "torchvision", "open_clip_torch", "timm", "pillow")
 _IMAGES_FOR_VALUE_RANGE = 200
 
 
@@ -102,25 +99,7 @@ class Run:
         return self.folder.claimed(self.identity)
 
     def summary(self, trains: bool) -> str:
-        split, trainer = self.learner.split, self.learner.trainer
-        counts, optim = self._shots(), self.cfg.OPTIM
-        real = f"{counts['least']}" + (f" to {counts['most']}" if counts["least"] < counts["most"] else "")
-        asked = f" ({counts['asked']} asked for)" if counts["least"] < counts["asked"] else ""
-        lines = {
-            "trainer": f"{self.cfg.TRAINER.NAME}, {sum(p.numel() for p in trainer.parameters()):,} trained values",
-            "backbone": trainer.clip.name,
-            **trainer.facts,
-            "device": f"{trainer.clip.precision.device}, {trainer.clip.precision.name}",
-            "data": f"{self.cfg.DATASET.NAME}, {len(split.classes)} classes ({self.cfg.DATASET.SUBSAMPLE_CLASSES})",
-            "images": f"{len(split.train):,} train, {len(split.val):,} val, {len(split.test):,} test",
-            "shots": real + asked,
-            "recipe": f"{optim.NAME} at {optim.LR}, {optim.MAX_EPOCH} epochs of {self.learner.steps_per_epoch} steps",
-            "views": ", ".join(self.cfg.INPUT.TRANSFORMS) or "no augmentation",
-            "seed": self.cfg.SEED,
-            "output": self.folder.path,
-        }
-        about_training = () if trains else ("shots", "recipe", "views")
-        return "\n".join(f"{name:<12} {value}" for name, value in lines.items() if name not in about_training)
+        return descriptions.summary(self.learner, trains)
 
     def begin(self) -> None:
         """Get ready for the next step, going on from where an earlier attempt stopped."""
@@ -150,7 +129,7 @@ class Run:
     def step(self, batch: Batch) -> dict[str, Tensor]:
         learner = self.learner
         terms = learner.step(batch)
-        if learner.steps_done % learner.steps_per_epoch == 0:
+        if learner.is_between_epochs:
             self._end_epoch()
         if time.monotonic() - self._saved >= self.cfg.TRAIN.RESUME_SECONDS:
             learner.require_finite()
@@ -182,7 +161,7 @@ class Run:
         seconds = time.monotonic() - started
         logger.info("\n".join(evaluation.lines(self.cfg.TEST.PER_CLASS_RESULT)))
         write_csv(self.folder.predictions, evaluation.rows())
-        write_json(self.folder.results, self._results(evaluation, part, seconds))
+        write_json(self.folder.results, descriptions.results(self.learner, evaluation, part, seconds, self.training))
         return evaluation
 
     def _end_epoch(self) -> None:
@@ -195,25 +174,16 @@ class Run:
             self._save_model(self.folder.path / epoch_model(epoch), self._describe_training(epoch))
         if validates:
             accuracy = learner.evaluate("val").accuracy
-            logger.info("epoch [%d/%d] validation accuracy %.2f%%", epoch, self.cfg.OPTIM.MAX_EPOCH, accuracy)
+            logger.info("epoch [%d/%d] validation accuracy %.2f%%", epoch, learner.epochs, accuracy)
             if accuracy > self._best.get("accuracy", -1):
                 values = {key: value.clone() for key, value in learner.trainer.state_dict().items()}
                 self._best = {"accuracy": accuracy, "epoch": epoch, "values": values}
-
-    def _shots(self) -> dict[str, int]:
-        counts = self.learner.shots() or [0]
-        return {
-            "asked": self.cfg.DATASET.NUM_SHOTS,
-            "least": min(counts),
-            "most": max(counts),
-            "images": sum(counts),
-        }
 
     def _describe_training(self, epoch: int) -> dict[str, Any]:
         return {
             "dataset": self.cfg.DATASET.NAME,
             "classes": self.cfg.DATASET.SUBSAMPLE_CLASSES,
-            "shots": self._shots(),
+            "shots": descriptions.shots(self.learner),
             "seed": self.cfg.SEED,
             "split_fingerprint": self.learner.split.fingerprint,
             "epoch": epoch,
@@ -234,27 +204,3 @@ class Run:
         }
         write_model(path, values, description)
         logger.info("Model saved to %s", path)
-
-    def _results(self, evaluation: Evaluation, part: str, seconds: float) -> dict[str, Any]:
-        trainer = self.learner.trainer
-        return {
-            "format": RESULTS_FORMAT,
-            **evaluation.figures(),
-            "trainer": self.cfg.TRAINER.NAME,
-            "dataset": self.cfg.DATASET.NAME,
-            "classes": self.cfg.DATASET.SUBSAMPLE_CLASSES,
-            "part": part,
-            "shots": self.training.get("shots") if trainer.state_dict() else None,
-            "seed": self.cfg.SEED,
-            "split_fingerprint": self.learner.split.fingerprint,
-            "backbone": trainer.clip.name,
-            "encoder": None,
-            **trainer.facts,
-            "frozen": trainer.frozen,
-            "device": trainer.clip.precision.device.type,
-            "precision": trainer.clip.precision.name,
-            "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
-            "times": {"train": self.training.get("seconds"), "test": round(seconds, 2)},
-            "training": self.training,
-            "settings": flatten(self.cfg),
-        }

@@ -1,6 +1,6 @@
 """The base class of every method."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import wraps
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -14,6 +14,7 @@ from domainclip.clip import Clip
 from domainclip.data.batches import Batch, Batches
 from domainclip.data.splits import Split
 from domainclip.errors import require, require_choice
+from domainclip.features import Extractor
 from domainclip.tensors import load_strictly
 
 Method = TypeVar("Method", bound="Trainer")
@@ -37,9 +38,19 @@ class TrainingData:
         """Every training image once, in the order of `labels`. Each augmented pass is a new draw."""
         return self._batches.in_order(self._train, int(torch.randint(2**31, ())) if augmented else None)
 
+    def view(self, number: int) -> Iterator[Batch]:
+        """The same, augmented in a way that depends only on `number` and the image, so that features are cached."""
+        return self._batches.in_order(self._train, view=number)
+
     def val(self) -> Iterator[Batch]:
         require(self._val, "This method chooses on validation images, and the split has none.")
         return self._batches.in_order(self._val)
+
+    @staticmethod
+    def features(extract: Extractor, batches: Iterable[Batch]) -> tuple[Tensor, Tensor]:
+        """The features of all the batches' images, and their labels."""
+        features, labels = zip(*((extract(batch.images), batch.labels) for batch in batches), strict=True)
+        return torch.cat(features), torch.cat(labels)
 
 
 class Trainer(nn.Module):
@@ -56,6 +67,8 @@ class Trainer(nn.Module):
     free_at_test: ClassVar[tuple[str, ...]] = ("PREC",)
     """The options that may differ from those that a saved model was trained with."""
     scores_unseen_classes = True
+    tunes_backbone: ClassVar[bool] = False
+    """Whether `clip.model` is to be left whole, in float32 and with gradients, for `build` to take as its own."""
 
     def __init__(self, cfg: CfgNode, clip: Clip, classes: Sequence[str]) -> None:
         super().__init__()
@@ -75,6 +88,10 @@ class Trainer(nn.Module):
     @classmethod
     def settle(cls, cfg: CfgNode) -> None:
         """Resolve and check settings before anything is downloaded or loaded."""
+
+    @classmethod
+    def require_files(cls, cfg: CfgNode) -> None:
+        """Fail early for a file that the user has to provide."""
 
     def build(self) -> None:
         """Create the parameters."""
@@ -121,13 +138,16 @@ class Trainer(nn.Module):
         self.bind(self.classes)
 
     def load_values(self, values: Mapping[str, Tensor], source: str) -> None:
-        """Load saved values. A buffer takes the saved shape, which may depend on the training data."""
+        """A buffer or an empty parameter takes the saved shape, which may depend on the training data."""
         values, saved_in_model = dict(values), self.state_dict().keys()
         for name, buffer in self.named_buffers():
             if name in values:
                 buffer.data = (values[name] if name in saved_in_model else values.pop(name)).to(
                     buffer.device, copy=True
                 )
+        for name, parameter in self.named_parameters():
+            if name in values and not parameter.numel():
+                parameter.data = parameter.new_empty(values[name].shape)
         load_strictly(self, values, f"{source} does not fit {type(self).__name__} with these settings")
         self._cache.clear()
 

@@ -1,0 +1,19 @@
+# The authors' recipe.
+DATALOADER:
+  TRAIN_X:
+    BATCH_SIZE: 32
+    DROP_LAST: False
+  TEST:
+    BATCH_SIZE: 100
+
+INPUT:
+  INTERPOLATION: "bicubic"
+  TRANSFORMS: ["random_resized_crop", "random_flip", "normalize"]
+
+OPTIM:
+  NAME: "adamw"
+  LR: 0.0002
+  MIN_LR: 1e-6
+  WEIGHT_DECAY: 0.01
+  STEPS_PER_SHOT: 500
+  LR_SCHEDULER: "cosine_per_step"

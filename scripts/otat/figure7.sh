@@ -1,0 +1,3 @@
+#!/usr/bin/env bash
+source "$(dirname "$0")/../lib/environment.sh"
+sweep otat/figure7 "$@"

@@ -1,0 +1,84 @@
+"""`domainclip sweep`: do the runs of some grids that are not finished, and report the grids."""
+
+import argparse
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from domainclip.commands import grids, train
+from domainclip.errors import require
+from domainclip.registry import TRAINERS
+
+if TYPE_CHECKING:
+    from domainclip.experiments.grid import Grid
+    from domainclip.experiments.workers import Chain, Outcome
+
+_SET_BY_THE_GRID = ("DATASET.NUM_SHOTS", "DATASET.NAME", "DATASET.ROOT", "SEED", "OUTPUT_DIR", "TRAINER.NAME")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("grids", metavar="GRID[,GRID]", help="a YAML file, or a shipped grid such as dcpl/table1")
+    grids.add_arguments(parser)
+    parser.add_argument("--encoder", help="DCPL's domain encoder, for all its rows")
+    parser.add_argument("--dry-run", action="store_true", help="list the runs, and do none")
+    parser.add_argument("--workers", type=int, default=1, help="runs at a time on each GPU, or on the CPU")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--gpus", type=grids.names, help="all, or some such as 0,2: a run on each")
+    where.add_argument("--slurm", action="store_true", help="submit a job array, and wait for it")
+    parser.add_argument(
+        "--slurm-option", action="append", default=[], metavar="NAME=VALUE", help="such as partition=gpu or time=60"
+    )
+    parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="for every run that has the key")
+
+
+def run(args: argparse.Namespace) -> None:
+    from domainclip.experiments import workers
+    from domainclip.experiments.protocols import read_results
+    from domainclip.reports import report
+
+    require(args.workers >= 1, f"--workers is {args.workers}, but must be at least 1.")
+    require(args.slurm or not args.slurm_option, "--slurm-option goes with --slurm.")
+    chosen = grids.chosen(args.grids, args)
+    overrides = _overrides(args, chosen)
+    entries = [entry for grid in chosen for entry in grid.entries(args.root, args.output_dir, overrides)]
+    for entry in {(id(entry.method), entry.dataset): entry for entry in entries}.values():
+        _ = entry.job.cfg  # a wrong setting is to fail now, not hours later
+    chains = workers.chains(entry.job for entry in entries)
+    todo = [left for chain in chains if (left := [job for job in chain if not job.is_finished])]
+    count, total = sum(map(len, todo)), sum(map(len, chains))
+    print(f"# {total} runs: {total - count} finished, {count} to do", flush=True)
+    if args.dry_run:
+        for job in (job for chain in todo for job in chain):
+            print(shlex.join(["domainclip", "train", *job.words]))
+        return
+    failures = 0
+    for number, (job, failure, _) in enumerate(_outcomes(todo, args) if todo else (), start=1):
+        results = None if failure else read_results(job.folder)
+        news = f"FAILED. {failure}" if failure else f"{results['accuracy']:.1f}%" if results else "done"
+        print(f"[{number}/{count}] {job.folder}: {news}", flush=True)
+        failures += bool(failure)
+    for grid in chosen:
+        report.write(grid, args.root, [args.output_dir], args.output_dir / "reports")
+    require(not failures, f"{failures} of {count} runs failed. The same command tries those again.")
+
+
+def _overrides(args: argparse.Namespace, chosen: Sequence["Grid"]) -> dict[str, str]:
+    from domainclip.experiments.protocols import ENCODER
+
+    given = train.pairs(args.overrides)
+    known = {key for grid in chosen for method in grid.methods for key in TRAINERS.get(method.trainer).settings()}
+    for key in given:
+        require(key not in _SET_BY_THE_GRID, f"{key} is set by the grid and the flags. See domainclip sweep --help.")
+        require(key in known or not key.startswith("TRAINER."), f"No method of this sweep has the setting {key}.")
+    return {ENCODER: args.encoder, **given} if args.encoder else given
+
+
+def _outcomes(todo: Sequence["Chain"], args: argparse.Namespace) -> Iterator["Outcome"]:
+    from domainclip.experiments import workers
+
+    if not args.slurm:
+        return workers.on_this_machine(todo, [*(workers.gpu_names(args.gpus) if args.gpus else [None])] * args.workers)
+    require(all("=" in option for option in args.slurm_option), "--slurm-option takes NAME=VALUE.")
+    pairs = (option.split("=", 1) for option in args.slurm_option)
+    options = {name.replace("-", "_"): int(value) if value.isdecimal() else value for name, value in pairs}
+    return workers.on_slurm(todo, args.output_dir / "slurm", options)

@@ -1,0 +1,1 @@
+"""The papers' protocols, the grids of runs behind their tables, and the ways to get those runs done."""

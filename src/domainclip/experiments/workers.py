@@ -1,0 +1,144 @@
+"""Getting jobs done: in worker processes on this machine, or as a Slurm job array.
+
+A chain is a training and the evaluations of its model. Chains do not depend on each other.
+"""
+
+import gc
+import logging
+import multiprocessing
+import os
+import traceback
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from domainclip import log
+from domainclip.commands import train
+from domainclip.errors import DomainClipError, require
+from domainclip.experiments.protocols import Job
+from domainclip.memory import keep_freed_memory
+
+SLURM_DEFAULTS = {"job_name": "domainclip", "gpus_per_node": 1, "cpus_per_task": 4, "mem": "32G", "time": 720}
+_LONGEST_ARRAY = 1000  # Slurm's default MaxArraySize
+
+Chain = Sequence[Job]
+
+
+class Outcome(NamedTuple):
+    job: Job
+    failure: str = ""
+    crashed: bool = False  # the process may be in no state to go on
+
+
+def chains(jobs: Iterable[Job]) -> list[list[Job]]:
+    """Each folder once, and a training before what needs it."""
+    by_model: dict[Path, dict[Path, Job]] = {}
+    for job in jobs:
+        first = job.model or job
+        chain = by_model.setdefault(first.folder, {first.folder: first})
+        for member in (first, job):
+            holder = chain.setdefault(member.folder, member)
+            require(
+                holder.words == member.words or holder.cfg == member.cfg,
+                f"Two different runs would share {member.folder}. Give their config files different names.",
+            )
+    return [list(chain.values()) for chain in by_model.values()]
+
+
+def run_chain(chain: Chain) -> list[Outcome]:
+    keep_freed_memory()
+    outcomes: list[Outcome] = []
+    for job in chain:
+        if any(outcome.failure and outcome.job == job.model for outcome in outcomes):
+            outcomes.append(Outcome(job, "Its training failed."))
+            continue
+        try:
+            with log.console(logging.WARNING):
+                train.launch(train.parse(job.words))
+            outcomes.append(Outcome(job))
+        except (DomainClipError, OSError) as error:
+            outcomes.append(Outcome(job, str(error)))
+        except Exception:
+            outcomes.append(Outcome(job, traceback.format_exc(), crashed=True))
+        gc.collect()  # or the towers of several runs would pile up
+    return outcomes
+
+
+def gpu_names(asked: Sequence[str]) -> list[str]:
+    """What CUDA_VISIBLE_DEVICES is to be for each worker. `asked` counts among the GPUs that are visible now."""
+    count = torch.cuda.device_count()
+    require(count, "--gpus is given, but PyTorch sees no GPU.")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[:count]
+    if list(asked) == ["all"]:
+        return visible
+    known = [str(number) for number in range(count)]
+    require(set(asked) <= set(known), f"--gpus is {','.join(asked)}, but must be all, or some of {','.join(known)}.")
+    return [visible[int(number)] for number in asked]
+
+
+def on_this_machine(todo: Sequence[Chain], gpus: Sequence[str | None]) -> Iterator[Outcome]:
+    """One lasting process for each of `gpus`. One that dies takes only its chain with it."""
+    waiting, threads = list(reversed(todo)), max(1, torch.get_num_threads() // len(gpus))
+    pools: dict[int, ProcessPoolExecutor] = {}
+    running: dict[Future[list[Outcome]], tuple[int, Chain]] = {}
+
+    def start(slot: int) -> None:
+        if slot not in pools:
+            context = multiprocessing.get_context("spawn")
+            pools[slot] = ProcessPoolExecutor(1, context, _set_up_worker, (gpus[slot], threads, len(gpus) > 1))
+        chain = waiting.pop()
+        running[pools[slot].submit(run_chain, chain)] = slot, chain
+
+    try:
+        for slot in range(min(len(gpus), len(todo))):
+            start(slot)
+        while running:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                slot, chain = running.pop(future)
+                try:
+                    outcomes = future.result()
+                except BrokenProcessPool:
+                    outcomes = _after_death(chain, "Its process was killed, perhaps for want of memory.")
+                if any(outcome.crashed for outcome in outcomes):
+                    pools.pop(slot).shutdown()
+                if waiting:
+                    start(slot)
+                yield from outcomes
+    finally:
+        for pool in pools.values():
+            pool.shutdown(cancel_futures=True)
+
+
+def on_slurm(todo: Sequence[Chain], folder: Path, options: Mapping[str, Any]) -> Iterator[Outcome]:
+    import submitit
+    from submitit.core.utils import FailedJobError, UncompletedJobError
+
+    try:
+        executor = submitit.SlurmExecutor(folder)
+        executor.update_parameters(**{key: value for key, value in {**SLURM_DEFAULTS, **options}.items() if value})
+        parts = (todo[at : at + _LONGEST_ARRAY] for at in range(0, len(todo), _LONGEST_ARRAY))
+        tasks = [task for part in parts for task in executor.map_array(run_chain, part)]
+    except (RuntimeError, ValueError, FailedJobError) as error:
+        raise DomainClipError(f"Slurm did not take the runs: {error}") from error
+    print(f"Submitted {len(tasks)} task(s), from {tasks[0].job_id} on. Slurm's logs are in {folder}.", flush=True)
+    for task in submitit.helpers.as_completed(tasks, poll_frequency=2):
+        try:
+            yield from task.result()
+        except UncompletedJobError:
+            yield from _after_death(todo[tasks.index(task)], f"Its Slurm task ended early. See {task.paths.stderr}.")
+
+
+def _after_death(chain: Chain, cause: str) -> list[Outcome]:
+    return [Outcome(job, "" if job.is_finished else cause, crashed=True) for job in chain]
+
+
+def _set_up_worker(gpu: str | None, threads: int, shares_terminal: bool) -> None:
+    if gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+    torch.set_num_threads(threads)
+    if shares_terminal:
+        log.hide_progress_bars()

@@ -1,0 +1,1 @@
+"""Tables and figures from the results of a grid's runs."""

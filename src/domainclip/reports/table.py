@@ -1,0 +1,185 @@
+"""A grid's cells: our runs, grouped so that no mean spans different settings, beside the published figures."""
+
+import glob
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from statistics import fmean, harmonic_mean, stdev
+from typing import Any, NamedTuple
+
+from domainclip.config import SHIPPED, read_yaml
+from domainclip.errors import require
+from domainclip.experiments.grid import Entry, Grid, Method
+from domainclip.experiments.protocols import ENCODER, folder_name, read_results, stem
+
+AVERAGE, TRAIN_TIME = "average", "train time (s)"
+_SHORT_KEYS = {ENCODER: "encoder", "MODEL.BACKBONE.NAME": "backbone"}
+
+Place = tuple[str, str]
+"""A data set and a column."""
+
+
+class Found(NamedTuple):
+    folder: Path
+    results: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Cell:
+    seeds: frozenset[int]
+    value_for: Callable[[Collection[int]], float]
+
+    @property
+    def mean(self) -> float:
+        return self.value_for(self.seeds)
+
+    @property
+    def deviation(self) -> float | None:
+        """The sample deviation over the seeds."""
+        return stdev(self.value_for([seed]) for seed in self.seeds) if len(self.seeds) > 1 else None
+
+
+@dataclass
+class Row:
+    name: str
+    method: Method | None = None  # None for a row that the paper itself quotes from others
+    remark: str = ""  # how its runs differ from those that the grid asks for
+    places: list[Place] = field(default_factory=list)  # those that it should fill
+    runs: dict[Place, dict[int, Found]] = field(default_factory=dict)
+    cells: dict[Place, Cell] = field(default_factory=dict)
+    published: Mapping[Place, float] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} [{self.remark}]" if self.remark else self.name
+
+    def difference(self, place: Place) -> float | None:
+        return (
+            self.cells[place].mean - self.published[place] if place in self.cells and place in self.published else None
+        )
+
+
+@dataclass(frozen=True)
+class Table:
+    grid: Grid
+    rows: Sequence[Row]
+    places: Sequence[Place]
+
+    @property
+    def datasets(self) -> list[str]:
+        return list(dict.fromkeys(dataset for dataset, _ in self.places))
+
+    def columns(self, dataset: str) -> list[str]:
+        return [column for own, column in self.places if own == dataset]
+
+
+def collect(grid: Grid, outputs: Sequence[Path]) -> Table:
+    entries = list(grid.entries("data", Path()))
+    named = {entry.job.folder for entry in entries}
+    rows = []
+    for method in grid.methods:
+        own = [entry for entry in entries if entry.method is method]
+        rows += _rows_of(method, own, grid, partial(_find, outputs=outputs, named=named)) if own else []
+    places = list(dict.fromkeys(place for row in rows for place in row.places))
+    published = _published().get(grid.published, {})
+    if grid.has_all_methods and grid.published == grid.name:
+        quoted = [Row(name) for name in published if name not in {method.label for method in grid.methods}]
+        rows = [*quoted, *rows]
+    for row in rows:
+        row.published = _with_average(published.get(row.name, {}), grid, places)
+    return Table(grid, [row for row in rows if row.method or row.published], places)
+
+
+def _find(entry: Entry, outputs: Sequence[Path], named: Collection[Path]) -> Iterator[Found]:
+    """The entry's own run and, where its row leaves the encoder open, those with other encoders."""
+    own, encoder = entry.job.folder, folder_name(entry.experiment.encoder)
+    pattern = glob.escape(own.as_posix())
+    if encoder and ENCODER not in entry.method.settings:
+        prefix = glob.escape(stem(entry.method.config))
+        pattern = pattern.replace(f"{prefix}_{encoder}", f"{prefix}_*")
+    for output in outputs:
+        for folder in sorted(output.glob(pattern)):
+            below = folder.relative_to(output)
+            is_own = below == own or (below not in named and str(below).count("+") == str(own).count("+"))
+            if is_own and (results := read_results(folder)):
+                yield Found(folder, results)
+
+
+def _rows_of(method: Method, entries: list[Entry], grid: Grid, find: Callable[[Entry], Iterator[Found]]) -> list[Row]:
+    groups: dict[tuple[str, str], dict[Place, dict[int, Found]]] = defaultdict(lambda: defaultdict(dict))
+    for entry in entries:
+        for found in find(entry):
+            differences = entry.job.differences(found.results).items()
+            remark = ", ".join(f"{_short(key)} {value}" for key, value in differences)
+            weights = ", ".join(f"{role} weights {digest}" for role, digest in found.results["frozen"].items())
+            seeds = groups[remark, f"{found.results['precision']}, {weights}"][entry.dataset, entry.column]
+            twin = seeds.setdefault(entry.experiment.seed, found)
+            require(
+                twin.results["split_fingerprint"] == found.results["split_fingerprint"],
+                f"{twin.folder} and {found.folder} have the same settings and seed, but not the same images.",
+            )
+    asked = list(dict.fromkeys((entry.dataset, entry.column) for entry in entries))
+    remarks = [remark for remark, _ in groups]
+    rows = [] if "" in remarks else [_row(method, "", {}, asked, grid)]
+    for (remark, more), runs in sorted(groups.items()):
+        is_ambiguous = remarks.count(remark) > 1
+        rows.append(_row(method, ", ".join(filter(None, [remark, is_ambiguous and more])), dict(runs), asked, grid))
+    return rows
+
+
+def _short(key: str) -> str:
+    return _SHORT_KEYS.get(key) or (key.rpartition(".")[2] if key.startswith("TRAINER.") else key)
+
+
+def _row(method: Method, remark: str, runs: dict[Place, dict[int, Found]], asked: list[Place], grid: Grid) -> Row:
+    cells: dict[Place, Cell | None] = {}
+    for dataset, column in asked:
+        found = runs.get((dataset, column), {})
+        cells[dataset, column] = _measured({seed: run.results["accuracy"] for seed, run in found.items()})
+        if column.startswith("novel"):
+            halves = [cells[dataset, column.replace("novel", "base")], cells[dataset, column]]
+            cells[dataset, column.replace("novel", "HM")] = _combined(harmonic_mean, halves)
+        elif grid.train_time:
+            cells[dataset, TRAIN_TIME] = _measured({seed: run.results["times"]["train"] for seed, run in found.items()})
+    if grid.average and len(grid.datasets) > 1:
+        for column in dict.fromkeys(column for _, column in list(cells)):
+            cells[AVERAGE, column] = _combined(fmean, [cells[stem(dataset), column] for dataset in grid.datasets])
+    return Row(method.label, method, remark, list(cells), runs, {place: cell for place, cell in cells.items() if cell})
+
+
+def _measured(by_seed: Mapping[int, float]) -> Cell | None:
+    return Cell(frozenset(by_seed), lambda seeds: fmean(by_seed[seed] for seed in seeds)) if by_seed else None
+
+
+def _combined(combine: Callable[[list[float]], float], parts: Sequence[Cell | None]) -> Cell | None:
+    """As in the papers, the seeds are averaged first. Only those that every part has count."""
+    cells = [cell for cell in parts if cell]
+    common = frozenset.intersection(*(cell.seeds for cell in cells)) if len(cells) == len(parts) else None
+    return Cell(common, lambda seeds: combine([cell.value_for(seeds) for cell in cells])) if common else None
+
+
+def _with_average(published: Mapping[Place, float], grid: Grid, places: Sequence[Place]) -> dict[Place, float]:
+    """The paper's own average is of all its data sets. For fewer, it is taken again."""
+    figures = {place: published[place] for place in places if place in published}
+    if not grid.has_all_datasets:
+        for place in [place for place in places if place[0] == AVERAGE]:
+            parts = [(stem(dataset), place[1]) for dataset in grid.datasets]
+            figures.pop(place, None)
+            if all(part in published for part in parts):
+                figures[place] = fmean(published[part] for part in parts)
+    return figures
+
+
+@cache
+def _published() -> dict[str, dict[str, dict[Place, float]]]:
+    """By table and row."""
+    tables: dict[str, dict[str, dict[Place, float]]] = defaultdict(lambda: defaultdict(dict))
+    for table, parts in read_yaml(SHIPPED / "published.yaml").items():
+        for part in parts:
+            for name, datasets in part["rows"].items():
+                for dataset, figures in datasets.items():
+                    pairs = zip(part["columns"], figures, strict=True)
+                    tables[table][name] |= {(dataset, column): float(text) for column, text in pairs if text != "~"}
+    return tables
