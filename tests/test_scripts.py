@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,34 +11,33 @@ from pathlib import Path
 import pytest
 from tiny import results, write_images
 
-from domainclip.commands import main
+from domainclip.commands import main, train
+from domainclip.experiments import script as experiment
 
 CHECKOUT = Path(__file__).parents[1]
 
 
 @pytest.fixture
 def script(tmp_path, data_root, backbone, encoder, monkeypatch):
-    """Runs a script, but its `domainclip train` commands in this process, which has already imported torch."""
+    """Runs a script, but its Python command in this process, which has already imported torch."""
     recorder = tmp_path / "python"
-    recorder.write_text(
-        f"#!{sys.executable}\n"
-        "import json, os, sys\n"
-        "if sys.argv[3:4] == ['domainclip']: print(json.dumps(sys.argv[4:]))\n"
-        "elif '-m' in sys.argv: os.execv(sys.executable, [sys.executable, *sys.argv[1:]])\n"
-    )
+    recorder.write_text(f"#!{sys.executable}\nimport json, sys\nprint(json.dumps(sys.argv[3:]))\n")
     recorder.chmod(0o755)
     monkeypatch.chdir(tmp_path)
 
     def run(name, *words, **variables):
         paths = {"PYTHON": str(recorder), "DATA": str(data_root), "OUTPUT": str(tmp_path / "out put")}
         tiny = ["MODEL.BACKBONE.NAME", backbone, "OPTIM.MAX_EPOCH", "1", "DATALOADER.NUM_WORKERS", "0"]
-        command = ["bash", CHECKOUT / "scripts" / name, *words, *tiny]
-        environment = os.environ | paths | {"LSDM": encoder} | variables
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-        commands = [json.loads(line) for line in done.stdout.splitlines()]
-        for arguments in commands:
-            main(arguments)
-        return [Path(arguments[arguments.index("--output-dir") + 1]) for arguments in commands]
+        folders, launch = [], train.launch
+        with monkeypatch.context() as patch:
+            for variable, value in (paths | {"LSDM": encoder} | variables).items():
+                patch.setenv(variable, value)
+            patch.setattr(train, "launch", lambda args: folders.append(Path(args.OUTPUT_DIR)) or launch(args))
+            module, *arguments = json.loads(
+                subprocess.check_output(["bash", CHECKOUT / "scripts" / name, *words, *tiny])
+            )
+            {"domainclip": main, "domainclip.experiments.script": experiment.main}[module](arguments)
+        return folders
 
     return run
 
@@ -71,14 +71,22 @@ def test_few_shot_and_transfer_share_a_run(script, tmp_path):
     assert (list(results(tested)["per_class_accuracy"]), results(tested)["total"]) == (["day", "night"], 10)
 
 
-def test_quickstart_compares_with_zero_shot(script):
-    folders = script("quickstart.sh", "custom", SHOTS="2")
-    assert [(results(folder)["trainer"], results(folder)["classes"]) for folder in folders] == [
-        (trainer, classes) for trainer in ("DCPL", "ZeroshotCLIP") for classes in ("base", "new")
-    ]
-    table = subprocess.check_output([sys.executable, CHECKOUT / "scripts/lib/base2new_table.py", *folders], text=True)
-    base, novel = (results(folder)["accuracy"] for folder in folders[2:])
-    assert table.split()[-3:] == [f"{figure:.1f}" for figure in (base, novel, 2 * base * novel / (base + novel))]
+def test_quickstart_compares_with_zero_shot(script, tmp_path, capsys):
+    (trained,) = script("dcpl/base2new_train.sh", "custom", "1", SHOTS="2")
+    script("quickstart.sh", "custom", SHOTS="2")
+    printed = capsys.readouterr().out
+    assert "4 runs: 1 finished, 3 to do" in printed  # the sweep knows the run of the script
+    base, novel = (
+        results(str(trained).replace("train_base", stage))["accuracy"] for stage in ("train_base", "test_new")
+    )
+    assert re.search(rf"DCPL \[.*encoder.* {base:.2f} \(1\) +{novel:.2f} \(1\)", printed)
+    assert re.search(r"CLIP \[.*backbone.* [\d.]+ \(1\)", printed)
+
+
+def test_every_grid_of_the_papers_has_its_script():
+    grids = [f"{path.parent.name}/{path.stem}" for path in CHECKOUT.glob("configs/grids/*/*.yaml")]
+    assert len(grids) == 19
+    assert all(f'sweep {grid} "$@"' in (CHECKOUT / f"scripts/{grid}.sh").read_text() for grid in grids)
 
 
 def test_a_script_without_its_arguments_says_how_it_is_used():

@@ -45,6 +45,8 @@ def test_train_save_load_test(name, train, tmp_path):
 @pytest.mark.parametrize("name", sorted(set(NAMES) - WITHOUT_STEPS))
 def test_training_lowers_the_loss(name, train, tmp_path):
     longer = {"OPTIM.MAX_EPOCH": 24, "OPTIM.NAME": "adam", "OPTIM.LR": 0.01, "DATALOADER.TRAIN_X.BATCH_SIZE": 12}
+    if name == "CLIP_Adapter":
+        longer["TRAINER.CLIP_ADAPTER.RATIO"] = 0.9  # at 0.2 it hardly moves the features of a random CLIP
     curves = EventAccumulator(str(train(name, tmp_path, **longer) / "tensorboard")).Reload()
     losses = [event.value for event in curves.Scalars("train/loss")]
     assert len(losses) == 24
@@ -129,3 +131,11 @@ def test_gentle_control_nets_start_at_maple_and_then_learn(train, tmp_path):
 
 def probabilities(predictions):
     return [float(row["probability"]) for row in csv.DictReader(predictions.splitlines())]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", ["DCPL", "MaPLe", "CoCoOp", "OTAT"])
+def test_a_cuda_graph_changes_nothing(name, train, tmp_path):
+    settings = {f"TRAINER.{name.upper()}.PREC": "fp32", "OPTIM.MAX_EPOCH": 5, "DATALOADER.TRAIN_X.BATCH_SIZE": 5}
+    eager, graphed = (train(name, tmp_path / str(on), **settings, **{"TRAIN.CUDA_GRAPH": on}) for on in (False, True))
+    torch.testing.assert_close(values(graphed), values(eager), atol=1e-3, rtol=1e-3)

@@ -18,6 +18,7 @@ COARSE_EXPONENTS, ROUNDS = (6, 4, 2, 0, -2, -4, -6), 8
 class LinearProbe(Trainer):
     recipe = "LinearProbe/vit_b16"
     scores_unseen_classes = False
+    chooses_on_validation = True
 
     weight: Tensor
     bias: Tensor
@@ -27,8 +28,7 @@ class LinearProbe(Trainer):
         self.register_buffer("bias", torch.zeros(len(self.classes)))
 
     def finish(self, data: TrainingData) -> None:
-        from sklearn.exceptions import ConvergenceWarning  # a second to import, which no other method should pay
-        from sklearn.linear_model import LogisticRegression
+        from sklearn.linear_model import LogisticRegression  # a second to import, which no other method should pay
 
         train, val = (
             [tensor.cpu().numpy() for tensor in data.features(self.clip.image, part)]
@@ -37,7 +37,7 @@ class LinearProbe(Trainer):
 
         @cache
         def fit(exponent: float) -> Any:
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # of few images, or no convergence
                 return LogisticRegression(C=10.0**exponent, max_iter=1000).fit(*train)
 
         def accuracy(exponent: float) -> float:

@@ -17,6 +17,7 @@ class LPPlusPlus(FixedText):
     defaults = {"STEPS": 300}
     recipe = "LPPlusPlus/vit_b16"
     scores_unseen_classes = False
+    chooses_on_validation = True
 
     weight: Tensor
     bias: Tensor

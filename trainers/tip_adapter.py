@@ -20,6 +20,7 @@ class TipAdapter(FixedText):
     defaults = {"VIEWS": 10, "ALPHA": 2.0, "BETA": 1.0, "MOST_ALPHA": 10.0, "MOST_BETA": 12.0}
     recipe = "TipAdapter/vit_b16"
     scores_unseen_classes = False
+    chooses_on_validation = True
 
     keys: Tensor
     values: Tensor

@@ -41,6 +41,7 @@ _FOR_OUR_DATASETS = (
             "CLASS_NAMES",
             "FULL_VAL",
             "MOST_VAL_SHOTS",
+            "MOST_TEST_IMAGES",
             "SPLIT",
             "SPLIT_SEED",
             "SPLIT_FILE",

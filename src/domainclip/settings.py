@@ -50,6 +50,7 @@ GENERAL: dict[str, object] = {
     "TRAIN.PRINT_FREQ": 10,
     "TRAIN.CHECKPOINT_FREQ": 0,
     "TRAIN.RESUME_SECONDS": 30.0,
+    "TRAIN.CUDA_GRAPH": False,
     "TEST.SPLIT": "test",
     "TEST.FINAL_MODEL": "last_step",
     "TEST.NO_TEST": False,
@@ -73,6 +74,7 @@ LEAST = {
     "OPTIM.MAX_EPOCH": 0,
     "OPTIM.STEPS_PER_SHOT": 0,
     "DATASET.MOST_VAL_SHOTS": -1,
+    "DATASET.MOST_TEST_IMAGES": 0,
     "TRAIN.PRINT_FREQ": 1,
     "EPISODES.WAYS": 0,
     "EPISODES.QUERIES": 1,
@@ -106,6 +108,7 @@ _INCIDENTAL = {
     "TRAIN.PRINT_FREQ",
     "TRAIN.CHECKPOINT_FREQ",
     "TRAIN.RESUME_SECONDS",
+    "TRAIN.CUDA_GRAPH",
     "TEST.NO_TEST",
     "TEST.PER_CLASS_RESULT",
     *data_settings.LOCATIONS,
@@ -117,6 +120,11 @@ def defaults() -> dict[str, object]:
     for trainer in TRAINERS:
         everything |= trainer.settings()
     return everything
+
+
+def of_saved_model(saved: Mapping[str, Any], left_out: tuple[str, ...]) -> dict[str, Any]:
+    TRAINERS.get(saved["TRAINER.NAME"])  # an extension that is not named fails here, not on one of its keys
+    return {key: value for key, value in saved.items() if not key.startswith(left_out)}
 
 
 def is_incidental(key: str) -> bool:

@@ -44,7 +44,7 @@ class Clip:
         """`name` is one of OpenAI's, an open_clip hub name or folder, or an architecture for `weights`."""
         setting = f"MODEL.BACKBONE.NAME {name!r}"
         has_own_weights = name.startswith(("hf-hub:", "local-dir:"))
-        architecture = f"{name.replace('/', '-')}-quickgelu" if name in OPENAI_NAMES else name
+        architecture = architecture_of(name)
         require(
             has_own_weights or architecture in open_clip.list_models(),
             f"{setting} is unknown. Give one of {', '.join(OPENAI_NAMES)}, hf-hub:<repository>, "
@@ -78,6 +78,10 @@ class Clip:
         """Scaled cosines of [images, embedding] with [classes, embedding] or [images, classes, embedding]."""
         image, text = F.normalize(image_features, dim=-1), F.normalize(text_features, dim=-1)
         return self.logit_scale * (image[:, None] @ text.mT)[:, 0]
+
+
+def architecture_of(name: str) -> str:
+    return f"{name.replace('/', '-')}-quickgelu" if name in OPENAI_NAMES else name
 
 
 def _from_file(architecture: str, path: Path) -> Any:

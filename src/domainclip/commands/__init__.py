@@ -10,9 +10,13 @@ from domainclip.errors import DomainClipError
 from domainclip.memory import keep_freed_memory
 
 COMMANDS = {
+    "fit": "make a model from a folder or a CSV file of labelled images",
+    "predict": "classify images into a CSV file, or a scene into a map",
+    "explain": "draw an image's likeliest classes, and the patches that match",
     "train": "train a method on a data set, or evaluate a saved model",
     "sweep": "do the runs behind a table or a figure, on one GPU, several, or Slurm",
     "report": "make a table or a figure from finished runs",
+    "bench": "time the trainers beside the published formulation",
     "download": "download data sets ahead of their first use",
 }
 

@@ -30,6 +30,7 @@ def numbers(text: str) -> list[int]:
 def chosen(given: str, args: argparse.Namespace) -> list["Grid"]:
     from domainclip.experiments.grid import read_grid
 
+    require(min(args.shots, default=1) >= 1, "--shots must be at least 1.")
     grids = [read_grid(name) for name in names(given)]
     rows = ", ".join(dict.fromkeys(method.label for grid in grids for method in grid.methods))
     for name in args.methods:

@@ -11,7 +11,7 @@ from domainclip import log
 from domainclip.config import Layer, build_config, flatten, read_config_file
 from domainclip.errors import require
 from domainclip.registry import TRAINERS
-from domainclip.settings import is_same_data
+from domainclip.settings import is_same_data, of_saved_model
 
 _FLAGS = {
     "--root": ("DATASET.ROOT", "the folder that holds the data sets (default: data)"),
@@ -106,7 +106,6 @@ def configure(args: argparse.Namespace, saved: Mapping[str, Any]) -> CfgNode:
 
 
 def _inherited(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Layer:
-    TRAINERS.get(saved["TRAINER.NAME"])  # an extension that is not named fails here, not on one of its keys
     names_data = "DATASET.NAME" in given
     left_out = _NOT_INHERITED if not names_data or is_same_data(saved, given) else (*_OF_ONE_DATASET, *_NOT_INHERITED)
-    return "the saved model", {key: value for key, value in saved.items() if not key.startswith(left_out)}
+    return "the saved model", of_saved_model(saved, left_out)

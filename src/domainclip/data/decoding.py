@@ -1,9 +1,10 @@
-"""From a file to its pixel values, by Pillow, rasterio or pydicom."""
+"""From a file to its pixel values, by Pillow, rasterio or pydicom; and the same from an image in memory."""
 
 import logging
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +26,9 @@ _STACK = "it is a stack of several images; save each in a file of its own"
 logging.getLogger(TiffImagePlugin.__name__).addFilter(lambda record: "More samples" not in str(record.msg))
 
 
+Source = str | PathLike[str] | Image.Image | NDArray[Any]
+
+
 class Raster(NamedTuple):
     """Values that still have to be scaled to 8 bits."""
 
@@ -33,8 +37,28 @@ class Raster(NamedTuple):
     inverted: bool = False  # low values are white
 
 
-def decode(path: str | Path, bands: Sequence[int]) -> Image.Image | Raster:
+def decode(source: Source, bands: Sequence[int]) -> Image.Image | Raster:
     """The chosen bands of an image. Errors give the cause; the caller adds the path."""
+    if isinstance(source, Image.Image):
+        _require_size(*source.size)
+        return _with_pillow(source.copy(), bands)  # it is turned upright in place
+    return _from_array(source, bands) if isinstance(source, np.ndarray) else _from_file(Path(source), bands)
+
+
+def _from_array(array: NDArray[Any], bands: Sequence[int]) -> Raster:
+    values = np.atleast_3d(array)
+    require(values.dtype.kind in "uif", f"its values are of type {values.dtype}")
+    require(
+        values.size and values.shape[2] <= min(values.shape[:2]),
+        f"its shape is {array.shape}, but must be height x width x bands",
+    )
+    _require_size(*values.shape[:2])
+    is_rgba = values.shape[2] == 4 and values.dtype == np.uint8
+    return Raster(values[..., _choose(bands, values.shape[2], (0, 1, 2) if is_rgba else ())])
+
+
+def _from_file(path: Path, bands: Sequence[int]) -> Image.Image | Raster:
+    require(not path.is_dir(), "the folder holds no images")
     start = head(path)
     require(start, "the file is empty")
     if is_dicom(start) or Path(path).suffix[1:].lower() in DICOM_SUFFIXES:
@@ -112,18 +136,28 @@ def _with_rasterio(path: str | Path, bands: Sequence[int]) -> Raster:
     quiet = warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning)
     with quiet, rasterio.open(Path(path).absolute()) as file:
         _require_size(file.width, file.height)
-        tags = [tag.name for tag in file.colorinterp]
-        colours = [tags.index(colour) for colour in _RGB] if set(_RGB) <= set(tags) else []
-        if tags == ["gray", "alpha"]:
-            colours = [0]
-        try:
-            values = np.moveaxis(file.read([band + 1 for band in _choose(bands, file.count, colours)]), 0, -1)
-        except rasterio.RasterioIOError as error:
-            raise DomainClipError(f"it is truncated or damaged: {error.__cause__}") from error
-        require(values.dtype.kind != "c", "its values are complex numbers; save their magnitude")
-        if file.nodata is not None and values.dtype != np.uint8:
-            values = np.where(values == file.nodata, np.float32("nan"), values)
-        return Raster(values)
+        return read_raster(file, bands)[0]
+
+
+def read_raster(file: Any, bands: Sequence[int], window: Any = None) -> tuple[Raster, list[int]]:
+    """From a file that rasterio has open: the values, and the numbers of the bands that they come from."""
+    from rasterio import RasterioIOError
+
+    tags = [tag.name for tag in file.colorinterp]
+    colours = [tags.index(colour) for colour in _RGB] if set(_RGB) <= set(tags) else []
+    if tags == ["gray", "alpha"]:
+        colours = [0]
+    numbers = [band + 1 for band in _choose(bands, file.count, colours)]
+    try:
+        values = np.moveaxis(file.read(numbers, window=window), 0, -1)
+    except RasterioIOError as error:
+        raise DomainClipError(f"it is truncated or damaged: {error.__cause__}") from error
+    require(values.dtype.kind != "c", "its values are complex numbers; save their magnitude")
+    if tags == ["palette"]:
+        values = np.array(list(file.colormap(1).values()), np.uint8)[values[..., 0], :3]
+    elif file.nodata is not None and values.dtype != np.uint8:
+        values = np.where(values == file.nodata, np.float32("nan"), values)
+    return Raster(values), numbers
 
 
 def _with_pydicom(path: str | Path, bands: Sequence[int]) -> Raster:

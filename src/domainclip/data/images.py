@@ -13,7 +13,7 @@ from PIL import Image
 from tqdm import tqdm
 from yacs.config import CfgNode
 
-from domainclip.data.decoding import Raster, decode
+from domainclip.data.decoding import Raster, Source, decode
 from domainclip.data.listing import report
 from domainclip.errors import DomainClipError, require
 
@@ -71,15 +71,16 @@ class ImageReader:
     def to_dict(self) -> dict[str, Any]:
         return {"bands": list(self.bands), "value_range": list(self.value_range)}
 
-    def __call__(self, path: str | Path) -> Image.Image:
-        pixels = self._decode(path)
-        if isinstance(pixels, Image.Image):
-            return pixels
+    def __call__(self, source: Source) -> Image.Image:
+        pixels = self._decode(source)
+        return pixels if isinstance(pixels, Image.Image) else self.to_image(pixels, _name(source))
+
+    def to_image(self, pixels: Raster, name: str) -> Image.Image:
         shallow = pixels.values.dtype == np.uint8
         ends = (pixels.window or (0, 255)) if shallow else (self.value_range or pixels.window)
         require(
             ends,
-            f"{path} has more than 8 bits per value and does not say which values are black and white. "
+            f"{name} has more than 8 bits per value and does not say which values are black and white. "
             'Give them in INPUT.VALUE_RANGE, such as "(0, 10000)".',
         )
         low, high = ends[::-1] if pixels.inverted else ends
@@ -100,9 +101,15 @@ class ImageReader:
             except DomainClipError as error:
                 problems.append(str(error))
 
-    def _decode(self, path: str | Path) -> Image.Image | Raster:
+    def _decode(self, source: Source) -> Image.Image | Raster:
         try:
-            return decode(path, self.bands)
+            return decode(source, self.bands)
         except Exception as error:  # on a damaged file, the decoders raise errors of any type
             cause = getattr(error, "strerror", None) or error
-            raise DomainClipError(f"Cannot read {path}: {str(cause).rstrip('.')}.") from error
+            raise DomainClipError(f"Cannot read {_name(source)}: {str(cause).rstrip('.')}.") from error
+
+
+def _name(source: Source) -> str:
+    if isinstance(source, np.ndarray):
+        return f"an array of {source.dtype}"
+    return "a PIL image" if isinstance(source, Image.Image) else str(source)

@@ -138,6 +138,8 @@ def _draw_shots(parts: Parts, cfg: CfgNode) -> Parts:
         if not cfg.DATASET.FULL_VAL:
             most = cfg.DATASET.MOST_VAL_SHOTS
             val = draw(val, shots if most < 0 else min(shots, most), cfg.SEED)
+    if most := cfg.DATASET.MOST_TEST_IMAGES:
+        test = draw(test, most, cfg.DATASET.SPLIT_SEED)
     return [train, val, test]
 
 

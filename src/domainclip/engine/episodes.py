@@ -27,6 +27,7 @@ class EpisodicLearner(Learner):
         super().__init__(cfg, trainer, split, reader)
         self._ways, self._shots = cfg.EPISODES.WAYS, cfg.DATASET.NUM_SHOTS
         require(self._shots >= 1, "Episodes need DATASET.NUM_SHOTS, the support images of each class.")
+        require(not cfg.TRAIN.CUDA_GRAPH, "TRAIN.CUDA_GRAPH cannot replay episodes, whose classes change.")
         require(trainer.scores_unseen_classes, f"{cfg.TRAINER.NAME} cannot score unseen classes, as episodes ask.")
         self._draw(self._by_class(split.test), cfg.EPISODES.QUERIES)  # fail now, not after the training
 

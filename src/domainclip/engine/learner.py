@@ -15,6 +15,7 @@ from yacs.config import CfgNode
 from domainclip.data.batches import Batch, Batches, Plan
 from domainclip.data.images import ImageReader
 from domainclip.data.splits import Sample, Split
+from domainclip.engine.cuda_graph import Gradients, Graphed
 from domainclip.engine.evaluation import Evaluation
 from domainclip.engine.optimizer import build_optimizer, learning_rate
 from domainclip.engine.trainer import Trainer, TrainingData
@@ -42,6 +43,8 @@ class Learner:
         )
         # Kept on the device, so that a step never waits for it.
         self._finite = torch.tensor(True, device=precision.device)
+        is_graphed = cfg.TRAIN.CUDA_GRAPH and precision.device.type == "cuda"
+        self._graphed = Graphed(self._differentiate, trainer) if is_graphed else None
 
     @cached_property
     def optimizer(self) -> torch.optim.Optimizer:
@@ -97,9 +100,9 @@ class Learner:
             group["lr"] = self.rate_at(self.steps_done)
         self.trainer.train()
         with reproducible(self.cfg.SEED, "step", self.steps_done):
-            loss = self._loss(batch)
-            terms = {"loss": loss} if isinstance(loss, Tensor) else loss
-            self._scaler.scale(terms["loss"]).backward()
+            terms, gradients = (self._graphed or self._differentiate)(batch)
+            for parameter, gradient in zip(self._parameters, gradients, strict=True):
+                parameter.grad = gradient
             self._scaler.step(self.optimizer)
             self._scaler.update()
             self.optimizer.zero_grad()
@@ -107,11 +110,11 @@ class Learner:
                 self._after_step(batch)
         self._finite &= terms["loss"].isfinite()
         self.steps_done += 1
-        return {name: term.detach() for name, term in terms.items()}
+        return dict(terms)
 
     def require_finite(self) -> None:
         require(
-            self._finite and all(parameter.isfinite().all() for parameter in self._parameters),
+            torch.stack([self._finite, *(parameter.isfinite().all() for parameter in self._parameters)]).all(),
             f"The loss or a trained value became NaN or infinite within {self.steps_done} steps. "
             f"Try an OPTIM.LR below {self.cfg.OPTIM.LR}.",
         )
@@ -145,6 +148,12 @@ class Learner:
         order = permutation(len(self.split.train), self.cfg.SEED, "order", epoch)
         size, seed = self.cfg.DATALOADER.TRAIN_X.BATCH_SIZE, derive_seed(self.cfg.SEED, "augment", epoch)
         return [Plan(order[step * size : (step + 1) * size], seed) for step in range(self.steps_per_epoch)]
+
+    def _differentiate(self, batch: Batch) -> Gradients:
+        loss = self._loss(batch)
+        terms = {"loss": loss} if isinstance(loss, Tensor) else loss
+        self._scaler.scale(terms["loss"]).backward()
+        return {name: term.detach() for name, term in terms.items()}, [p.grad for p in self._parameters]
 
     def _loss(self, batch: Batch) -> Tensor | Mapping[str, Tensor]:
         return self.trainer.loss(batch)

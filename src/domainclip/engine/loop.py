@@ -10,12 +10,13 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from domainclip import log
+from domainclip.engine.evaluation import Evaluation
 from domainclip.engine.run import Run
 
 logger = logging.getLogger(__name__)
 
 
-def train(run: Run) -> None:
+def train(run: Run) -> Evaluation | None:
     with _reporting(run, trains=True):
         run.begin()
         learner = run.learner
@@ -31,8 +32,11 @@ def train(run: Run) -> None:
                     recent.clear()
             run.end()
             logger.info("Finish training")
-            if not run.cfg.TEST.NO_TEST:
-                curves.add_scalar(f"{run.cfg.TEST.SPLIT}/accuracy", run.test().accuracy, learner.steps_done)
+            if run.cfg.TEST.NO_TEST:
+                return None
+            evaluation = run.test()
+            curves.add_scalar(f"{run.cfg.TEST.SPLIT}/accuracy", evaluation.accuracy, learner.steps_done)
+            return evaluation
 
 
 def evaluate(run: Run) -> None:

@@ -5,6 +5,7 @@ import time
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
+from statistics import median_low
 from typing import Any, Self
 
 from torch import Tensor
@@ -25,6 +26,7 @@ from domainclip.engine.model_file import SavedModel, epoch_model, read_model, wr
 from domainclip.engine.trainer import Trainer
 from domainclip.errors import require
 from domainclip.files import write_csv, write_json
+from domainclip.registry import TRAINERS
 from domainclip.tensors import fingerprint
 
 logger = logging.getLogger(__name__)
@@ -68,6 +70,10 @@ class Run:
         require(
             split.val or cfg.TEST.FINAL_MODEL != "best_val",
             "TEST.FINAL_MODEL best_val needs validation images.",
+        )
+        require(
+            split.val or not TRAINERS.get(cfg.TRAINER.NAME).chooses_on_validation,
+            f"{cfg.TRAINER.NAME} makes its choices on validation images, and none are left for that.",
         )
         require(split.part(cfg.TEST.SPLIT) or cfg.TEST.NO_TEST, f"TEST.SPLIT is {cfg.TEST.SPLIT}, which has no images.")
         reader = ImageReader.fit(cfg, [sample.path for sample in split.train])
@@ -186,9 +192,15 @@ class Run:
             "shots": descriptions.shots(self.learner),
             "seed": self.cfg.SEED,
             "split_fingerprint": self.learner.split.fingerprint,
+            "image_side": self._image_side(),
             "epoch": epoch,
             "seconds": round(time.monotonic() - self._started, 2),
         }
+
+    def _image_side(self) -> int:
+        """Of a typical training image: the size of the windows that a scene is cut into."""
+        train, reader = self.learner.split.train, self.learner.batches.reader
+        return median_low(min(reader(sample.path).size) for sample in train[:: 1 + len(train) // 9])
 
     def _save_model(self, path: Path, training: dict[str, Any]) -> None:
         trainer, split = self.learner.trainer, self.learner.split

@@ -67,6 +67,7 @@ class Trainer(nn.Module):
     free_at_test: ClassVar[tuple[str, ...]] = ("PREC",)
     """The options that may differ from those that a saved model was trained with."""
     scores_unseen_classes = True
+    chooses_on_validation: ClassVar[bool] = False
     tunes_backbone: ClassVar[bool] = False
     """Whether `clip.model` is to be left whole, in float32 and with gradients, for `build` to take as its own."""
 
@@ -102,6 +103,10 @@ class Trainer(nn.Module):
     def logits(self, images: Tensor) -> Tensor:
         """[batch, classes]."""
         raise NotImplementedError
+
+    def logits_and_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """For transductive prediction: also features whose cosines tell how alike the images are."""
+        return self.logits(images), self.clip.image(images)
 
     def prepare(self, data: TrainingData) -> None:
         """Called in eval mode without gradients, before the first step."""

@@ -6,7 +6,7 @@ from itertools import chain, product
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from domainclip.config import find_config_file, flatten, read_yaml
+from domainclip.config import SHIPPED, find_config_file, flatten, read_yaml
 from domainclip.errors import DomainClipError, require, require_choice
 from domainclip.experiments.protocols import Experiment, Job, stem
 from domainclip.registry import TRAINERS
@@ -123,8 +123,9 @@ def _jobs(protocol: str, experiment: Experiment, dataset: str) -> dict[str, Job]
 
 def read_grid(given: str) -> Grid:
     path = find_config_file(given, "grids")
-    is_shipped = not Path(given).expanduser().is_file() or path.parents[1].name == "grids"
-    name = f"{path.parent.name}/{path.stem}" if is_shipped and path.parent.name != "grids" else path.stem
+    shipped = (SHIPPED / "grids").resolve()
+    below = path.resolve().relative_to(shipped) if path.resolve().is_relative_to(shipped) else Path(path.name)
+    name = below.with_suffix("").as_posix()
     try:
         return _grid(name, _with_base(path, ()))
     except DomainClipError as error:

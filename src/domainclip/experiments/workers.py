@@ -7,6 +7,8 @@ import gc
 import logging
 import multiprocessing
 import os
+import subprocess
+import time
 import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
@@ -24,6 +26,7 @@ from domainclip.memory import keep_freed_memory
 
 SLURM_DEFAULTS = {"job_name": "domainclip", "gpus_per_node": 1, "cpus_per_task": 4, "mem": "32G", "time": 720}
 _LONGEST_ARRAY = 1000  # Slurm's default MaxArraySize
+_SECONDS_BETWEEN_POLLS = 10
 
 Chain = Sequence[Job]
 
@@ -115,21 +118,32 @@ def on_this_machine(todo: Sequence[Chain], gpus: Sequence[str | None]) -> Iterat
 
 def on_slurm(todo: Sequence[Chain], folder: Path, options: Mapping[str, Any]) -> Iterator[Outcome]:
     import submitit
-    from submitit.core.utils import FailedJobError, UncompletedJobError
 
     try:
         executor = submitit.SlurmExecutor(folder)
         executor.update_parameters(**{key: value for key, value in {**SLURM_DEFAULTS, **options}.items() if value})
         parts = (todo[at : at + _LONGEST_ARRAY] for at in range(0, len(todo), _LONGEST_ARRAY))
         tasks = [task for part in parts for task in executor.map_array(run_chain, part)]
-    except (RuntimeError, ValueError, FailedJobError) as error:
+    except (RuntimeError, ValueError) as error:
         raise DomainClipError(f"Slurm did not take the runs: {error}") from error
     print(f"Submitted {len(tasks)} task(s), from {tasks[0].job_id} on. Slurm's logs are in {folder}.", flush=True)
-    for task in submitit.helpers.as_completed(tasks, poll_frequency=2):
-        try:
-            yield from task.result()
-        except UncompletedJobError:
-            yield from _after_death(todo[tasks.index(task)], f"Its Slurm task ended early. See {task.paths.stderr}.")
+    pending = dict(zip(tasks, todo, strict=True))
+    while pending:
+        # submitit learns of a killed task from Slurm's accounting, which not every cluster keeps.
+        queue = subprocess.run(["squeue", "--me", "--noheader", "--format=%F"], capture_output=True, text=True)
+        for task in list(pending):
+            if task.paths.result_pickle.exists():
+                yield from _outcomes_of(task, pending.pop(task))
+            elif queue.returncode == 0 and task.job_id.partition("_")[0] not in queue.stdout.split():
+                yield from _after_death(pending.pop(task), f"Its Slurm task was ended. See {task.paths.stderr}.")
+        time.sleep(_SECONDS_BETWEEN_POLLS if pending else 0)
+
+
+def _outcomes_of(task: Any, chain: Chain) -> list[Outcome]:
+    try:
+        return task.result()
+    except RuntimeError:
+        return _after_death(chain, f"Its Slurm task failed or ran out of time. See {task.paths.stderr}.")
 
 
 def _after_death(chain: Chain, cause: str) -> list[Outcome]:

@@ -40,6 +40,7 @@ def sinkhorn(
     log_plan = (-sharpness * cost).masked_fill_(weights == 0, _LOG_OF_ZERO)  # eq. 17
     plan = torch.full_like(log_plan, torch.inf)
     converged = torch.zeros_like(log_plan[..., :1, :1], dtype=torch.bool)
+    can_ask = not (cost.is_cuda and torch.cuda.is_current_stream_capturing())  # a CUDA graph runs every round
     for rounds in range(1, max_rounds + 1):
         log_shares = log_plan.log_softmax(dim=-2).log_softmax(dim=-1)  # eq. 18
         log_plan = log_shares + log_weights
@@ -47,6 +48,6 @@ def sinkhorn(
         change = torch.linalg.vector_norm(latest - plan, dim=(-2, -1), keepdim=True)
         torch.where(converged, plan, latest, out=plan)
         converged |= ~(change >= threshold)  # a NaN cost will never converge
-        if rounds % ROUNDS_BETWEEN_CHECKS == 0 and converged.all():
+        if can_ask and rounds % ROUNDS_BETWEEN_CHECKS == 0 and converged.all():
             break
     return plan

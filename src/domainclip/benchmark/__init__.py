@@ -1,0 +1,1 @@
+"""Speed and memory of the trainers, beside the published formulation."""

@@ -1,0 +1,68 @@
+"""What the benchmark runs on: weights of the true shapes, real class names, and images of noise."""
+
+import logging
+import math
+from collections.abc import Mapping
+from itertools import islice, permutations
+from pathlib import Path
+
+import numpy as np
+import open_clip
+import timm
+from PIL import Image
+from safetensors.torch import save_file
+
+from domainclip.clip import Clip
+from domainclip.clip.backbone import architecture_of
+from domainclip.data.splits import Sample, Split
+from domainclip.errors import DomainClipError, require
+from domainclip.precision import Precision
+from domainclip.registry import DATASETS
+from domainclip.settings import GENERAL
+
+ENCODER = "vit_base_patch16_224"
+BACKBONE, BACKBONE_WEIGHTS = "MODEL.BACKBONE.NAME", "MODEL.BACKBONE.WEIGHTS"
+_IMAGE_SIDE = 256
+
+
+def provide_weights(folder: Path, given: Mapping[str, str], needs_encoder: bool, random: bool) -> dict[str, str]:
+    """The settings that name random weights, for what is neither given nor to be had."""
+    settings, name = {}, given.get(BACKBONE, str(GENERAL[BACKBONE]))
+    if needs_encoder and "TRAINER.DCPL.ENCODER" not in given:
+        save_file(timm.create_model(ENCODER).state_dict(), path := folder / "encoder.safetensors")
+        settings |= {"TRAINER.DCPL.ENCODER": ENCODER, "TRAINER.DCPL.ENCODER_WEIGHTS": str(path)}
+    can_be_random = architecture_of(name) in open_clip.list_models() and BACKBONE_WEIGHTS not in given
+    if can_be_random and (random or not _loads(name)):
+        logging.getLogger("open_clip.factory").setLevel(logging.ERROR)
+        save_file(open_clip.create_model(architecture_of(name)).state_dict(), path := folder / "clip.safetensors")
+        settings[BACKBONE_WEIGHTS] = str(path)
+    return settings
+
+
+def _loads(backbone: str) -> bool:
+    try:
+        return bool(Clip.load(backbone, Precision.choose("fp32", use_cuda=False), plain=True))
+    except DomainClipError:
+        return False
+
+
+def class_names(count: int) -> tuple[str, ...]:
+    """Those of the first data set that has enough and, beyond that, pairs of their words."""
+    for dataset in ("UCM", "NWPU", "MLRSNet"):
+        if len(names := tuple(DATASETS.get(dataset).classes.values())) >= count:
+            return names[:count]
+    words = sorted({word for name in names for word in name.lower().split()})
+    require(count <= math.perm(len(words), 2), f"The benchmark has names for {math.perm(len(words), 2)} classes.")
+    return tuple(map(" ".join, islice(permutations(words, 2), count)))
+
+
+def noise_split(folder: Path, classes: int, shots: int, warm_up: int, test: int) -> Split:
+    random, sizes = np.random.default_rng(0), (classes * shots, warm_up, test)
+    parts: list[list[Sample]] = [[], [], []]
+    for part, size in enumerate(sizes):
+        for number in range(size):
+            coarse = Image.fromarray(random.integers(0, 256, (64, 64, 3), dtype=np.uint8))
+            coarse.resize((_IMAGE_SIDE, _IMAGE_SIDE)).save(path := folder / f"{part}-{number}.jpg")
+            parts[part].append(Sample(str(path), number % classes))
+    names, digests = class_names(classes), {sample.path: sample.path for part in parts for sample in part}
+    return Split(names, names, parts[0], parts[1], parts[2], "", folder, digests)

@@ -1,0 +1,107 @@
+"""`domainclip bench`. This process never imports torch, as its children would inherit its peak memory."""
+
+import argparse
+import importlib
+import multiprocessing
+from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from domainclip.commands import grids, train
+from domainclip.errors import require
+from domainclip.files import write_json
+
+FORMAT = 1
+# Trainer, classes, batch.
+CASES = (("DCPL", 11, 4), ("DCPL", 46, 4), ("CoCoOp", 46, 4), ("MaPLe", 46, 4), ("OTAT", 45, 64))
+_HEADER = ("trainer", "classes", "batch", "", "step (s)", "test (images/s)", "features cached", "peak (GB)")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trainers", type=grids.names, help="such as DCPL,CoOp (default: five cases from the papers)")
+    parser.add_argument("--classes", type=grids.numbers, help="such as 100,1000 (with --trainers: 46)")
+    parser.add_argument("--batch", type=int, default=0, help="of a training step (with --trainers: the recipe's)")
+    parser.add_argument("--images", type=int, default=0, help="to test on (default: 32 on a CPU, 1000 on a GPU)")
+    parser.add_argument("--no-baseline", action="store_true", help="leave out the published formulation")
+    parser.add_argument("--random-weights", action="store_true", help="do not try to download CLIP")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="such as TRAIN.CUDA_GRAPH True")
+
+
+def run(args: argparse.Namespace) -> None:
+    from tabulate import tabulate
+    from tqdm import tqdm
+
+    require(min(args.classes or [2]) >= 2, "--classes must be at least 2.")
+    require(args.batch >= 0 and args.images >= 0, "--batch and --images must not be negative.")
+    listed = [(name, 46, 0) for name in args.trainers] if args.trainers else CASES
+    chosen = ((name, count, args.batch or batch) for name, own, batch in listed for count in args.classes or [own])
+    cases, given = list(dict.fromkeys(chosen)), train.pairs(args.overrides)
+    kinds = ["ours"] if args.no_baseline else ["ours", "baseline"]
+    with TemporaryDirectory() as folder:
+        needs_encoder = any(name.lower() == "dcpl" for name, _, _ in cases)
+        random = _in_a_process("workload.provide_weights", Path(folder), given, needs_encoder, args.random_weights)
+        settings = {**given, **random}
+        machine = _in_a_process("timing.machine", settings)
+        results: dict[tuple[str, int, int], dict[str, Any]] = {case: {} for case in cases}
+        for case, kind in tqdm(list(product(cases, kinds)), "Measuring", leave=False, disable=None):
+            results[case][kind] = _in_a_process("timing.trainer", *case, args.images, settings, kind == "baseline")
+    machine["weights"] = "random" if "MODEL.BACKBONE.WEIGHTS" in random else "pretrained"
+    print(_about(machine))
+    rows = [row for case, figures in results.items() for row in _rows(case, figures)]
+    print(tabulate(rows, _HEADER, disable_numparse=True))
+    if args.json:
+        records = [{"trainer": name, "classes": count, **figures} for (name, count, _), figures in results.items()]
+        write_json(args.json, {"format": FORMAT, "machine": machine, "settings": given, "cases": records})
+    require(all(figures["ours"] for figures in results.values()), "A measurement ran out of memory.")
+
+
+def _in_a_process(function: str, *arguments: object) -> Any:
+    """None if it runs out of memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        try:
+            return pool.submit(_call, function, *arguments).result()
+        except BrokenProcessPool:
+            return None
+
+
+def _call(function: str, *arguments: object) -> Any:
+    import torch
+
+    module, name = function.split(".")
+    try:
+        return getattr(importlib.import_module(f"domainclip.benchmark.{module}"), name)(*arguments)
+    except torch.OutOfMemoryError:
+        return None
+
+
+def _about(machine: Mapping[str, Any]) -> str:
+    ceiling, tower = machine["ceiling_gflops"], machine["image_tower_gflops"]
+    return (
+        f"{machine['device']}, {machine['precision']}, {machine['backbone']} with {machine['weights']} weights\n"
+        f"Matrix products reach {ceiling:,.0f} GFLOP/s"
+        + (f", and the image tower {tower:,.0f} ({tower / ceiling:.0%}).\n" if tower else ".\n")
+    )
+
+
+def _rows(case: tuple[str, int, int], figures: Mapping[str, Any]) -> list[list[str]]:
+    keys = ("step_seconds", "test_images_per_second", "cached_images_per_second", "peak_gb")
+    lines = {
+        kind: [_number(own.get(key)) for key in keys] if own else ["out of memory", "", "", ""]
+        for kind, own in figures.items()
+    }
+    ours, baseline = figures["ours"], figures.get("baseline")
+    if ours and baseline:
+        step = ours[keys[0]] and baseline[keys[0]] / ours[keys[0]]
+        gains = [step, *(ours[key] / baseline[keys[1]] for key in keys[1:3])]
+        lines["speed-up"] = [*(f"{gain:.1f}x" if gain else "" for gain in gains), ""]
+    first = [case[0], str(case[1]), str(ours["batch"]) if ours else ""]
+    return [[*(["", "", ""] if at else first), kind, *line] for at, (kind, line) in enumerate(lines.items())]
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"

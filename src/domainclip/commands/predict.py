@@ -1,0 +1,65 @@
+"""`domainclip predict`: a CSV file of labels for images, or a class map for a scene."""
+
+import argparse
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+from domainclip import log
+from domainclip.commands import models
+from domainclip.errors import require
+from domainclip.files import write_csv
+
+_HEADER = ("path", "label", "probability")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    models.add_arguments(parser)
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="images and folders of images, or one scene")
+    parser.add_argument("--out", type=Path, default=Path("predictions.csv"), help="a .csv file, or a .tif for a map")
+    parser.add_argument("--top", type=int, default=3, help="labels for each image, with the runners-up (default: 3)")
+    parser.add_argument("--transductive", action="store_true", help="let the images inform each other")
+    parser.add_argument("--window", type=int, default=0, help="of a map, in pixels (default: a training image's side)")
+    parser.add_argument("--stride", type=int, default=0, help="of a map: the side of its cells (default: the window)")
+
+
+def run(args: argparse.Namespace) -> None:
+    require(not args.out.is_dir(), f"--out is the folder {args.out}, but must be a file.")
+    with log.console():
+        (_write_map if args.out.suffix.lower() in (".tif", ".tiff") else _write_table)(args)
+
+
+def _write_map(args: argparse.Namespace) -> None:
+    from domainclip.inference import scene
+
+    require(len(args.paths) == 1, f"A map is of one scene, but {len(args.paths)} paths are given.")
+    require(Path(args.paths[0]).is_file(), f"There is no file {args.paths[0]}.")
+    require(not args.transductive, "--transductive needs all images in memory at once, so it makes no maps.")
+    preview = scene.classify(models.load(args), Path(args.paths[0]), args.out, args.window, args.stride)
+    print(f"Saved {args.out} and {preview}")
+
+
+def _write_table(args: argparse.Namespace) -> None:
+    from tqdm import tqdm
+
+    require(not (args.window or args.stride), "--window and --stride make a map: give a .tif file in --out.")
+    if args.out.exists():
+        with args.out.open("rb") as file:
+            start = file.read(len(expected := ",".join(_HEADER).encode()))
+        require(start in (b"", expected), f"{args.out} exists, and is not from this command. Choose another --out.")
+    model, counts = models.load(args), Counter[bool]()
+
+    def rows() -> Iterator[list[object]]:
+        places = range(2, min(args.top, len(model.labels)) + 1)
+        yield [*_HEADER, *(f"{name}_{place}" for place in places for name in _HEADER[1:])]
+        predictions = model.stream(args.paths, args.top, args.transductive)
+        for prediction in tqdm(predictions, "Classifying", unit=" images", leave=False, disable=None):
+            counts[bool(prediction.error)] += 1
+            if not prediction.error:
+                yield [prediction.path, *chain(*((label, round(share, 6)) for label, share in prediction.ranking))]
+        require(counts[False], f"No image could be read, so {args.out} is not written.")
+
+    write_csv(args.out, rows())
+    print(f"Saved {counts[False]:,} prediction(s) in {args.out}")
+    require(not counts[True], f"{counts[True]:,} file(s) could not be read, and are left out.")

@@ -1,0 +1,113 @@
+"""The arithmetic and the labels of tables, on results that are made up for the purpose."""
+
+import csv
+import json
+import runpy
+from pathlib import Path
+from statistics import harmonic_mean, stdev
+
+import pytest
+
+from domainclip.commands import main
+from domainclip.config import SHIPPED, flatten, read_yaml
+from domainclip.experiments.grid import read_grid
+from domainclip.reports.table import collect
+
+CHECKOUT = Path(__file__).parents[1]
+
+
+def finish(output, grid, method, dataset, accuracies, overrides=None, **more):
+    """`accuracies` are in the order of the entries: by seed, base before novel."""
+    entries = read_grid(grid).narrowed([dataset], [method]).entries("data", output, overrides)
+    for entry, accuracy in zip(entries, accuracies, strict=False):
+        entry.job.folder.mkdir(parents=True)
+        content = {"format": 1, "accuracy": accuracy, "settings": flatten(entry.job.cfg), "split_fingerprint": "a"}
+        content |= {"frozen": {"backbone": "b"}, "precision": "bfloat16", **more}
+        (entry.job.folder / "results.json").write_text(json.dumps(content))
+
+
+def report(output, grid, *flags):
+    main(["report", grid, "--output-dir", str(output), *map(str, flags)])
+    (path,) = output.glob("reports/*.csv")
+    records = csv.DictReader(path.read_text().splitlines())
+    return {(record["method"], record["remark"], record["dataset"], record["column"]): record for record in records}
+
+
+def figures(record):
+    return [float(record[key]) for key in ("mean", "deviation", "seeds", "published", "difference")]
+
+
+def test_means_deviations_and_averages(tmp_path):
+    finish(tmp_path, "dcpl/table1", "MaPLe", "ucm", [90, 60, 94, 70, 98, 80])
+    finish(tmp_path, "dcpl/table1", "MaPLe", "aid", [80, 40, 100, 50, 60])  # the last novel run is missing
+    cells = report(tmp_path, "dcpl/table1", "--datasets", "ucm,aid")
+    assert figures(cells["MaPLe", "", "ucm", "base"]) == pytest.approx([94, 4, 3, 97.7, -3.7])
+    of_seeds = [harmonic_mean(pair) for pair in ((90, 60), (94, 70), (98, 80))]
+    ucm = harmonic_mean((94, 70))
+    assert figures(cells["MaPLe", "", "ucm", "HM"]) == pytest.approx(
+        [ucm, stdev(of_seeds), 3, 82.17, ucm - 82.17], abs=1e-4
+    )
+    mean, _, seeds, published, _ = figures(cells["MaPLe", "", "average", "HM"])
+    assert (mean, seeds) == (pytest.approx((harmonic_mean((92, 65)) + harmonic_mean((90, 45))) / 2, abs=1e-4), 2)
+    assert published == pytest.approx((82.17 + 82.66) / 2)
+    assert [cells["CoOp", "", "ucm", "HM"][key] for key in ("status", "mean", "published")] == ["missing", "", "82.98"]
+
+    whole = report(tmp_path, "dcpl/table1")["MaPLe", "", "average", "HM"]
+    assert (whole["status"], whole["published"]) == ("missing", "80.42")
+
+
+def test_other_settings_are_labelled_and_never_averaged(tmp_path):
+    own, other, third = tmp_path / "own", tmp_path / "other", tmp_path / "third"
+    finish(own, "dcpl/table5", "DCPL", "ucm", [10, 10])
+    finish(own, "dcpl/table5", "DCPL", "ucm", [20, 20], {"TRAINER.DCPL.ENCODER": "dinov2"})
+    finish(own, "dcpl/table5", "Baseline+VC", "ucm", [30, 30], {"TRAINER.DCPL.ENCODER": "dinov2"})
+    finish(own, "dcpl/table5", "Baseline", "ucm", [40, 40])
+    finish(other, "dcpl/table5", "DCPL", "ucm", [50] * 4, {"MODEL.BACKBONE.NAME": "ViT-B/32", "OPTIM.LR": "0.1"})
+    finish(third, "dcpl/table5", "Baseline", "ucm", [60] * 4, frozen={"backbone": "c"})
+    cells = report(own, "dcpl/table5", "--also", other, "--also", third)
+    assert {key[:2]: float(cell["mean"]) for key, cell in cells.items() if cell["mean"] and key[3] == "HM"} == {
+        ("DCPL", ""): 10,
+        ("DCPL", "encoder dinov2, CONTROL_NETS gentle"): 20,
+        ("Baseline+VC", "encoder dinov2, CONTROL_NETS gentle"): 30,
+        ("Baseline", "bfloat16, backbone weights b"): 40,
+        ("DCPL", "backbone ViT-B/32, OPTIM.LR 0.1"): 50,
+        ("Baseline", "bfloat16, backbone weights c"): 60,
+    }
+
+
+def test_other_shots_stand_beside_no_published_figure(tmp_path):
+    assert {cell["published"] for cell in report(tmp_path, "otat/table3", "--shots", "1").values()} == {""}
+    assert {cell["published"] for cell in report(tmp_path, "otat/table3").values()} >= {"91.52", "90.12"}
+
+
+def test_rows_that_the_paper_quotes_stay_quoted(tmp_path):
+    cells = report(tmp_path, "otat/table1")
+    quoted = {key[0] for key, cell in cells.items() if cell["status"] == "quoted"}
+    assert quoted == {"SCL-MLNet", "TSC", "MPCL-Net", "TDNet", "TeAW", "ACL-Net", "RemoteCLIP"}
+
+
+def test_a_users_text_stays_text(tmp_path):
+    grid = tmp_path / "mine.yaml"
+    grid.write_text("like: dcpl/table5\ntitle: '50% $x'\nmethods:\n  '=A|B_1 & \\input{x} <b>': {trainer: MaPLe}")
+    assert {key[0] for key in report(tmp_path, str(grid))} == {"'=A|B_1 & \\input{x} <b>"}
+    assert r"| =A\|B\_1 \& \\input{x} \<b\> | here |" in (tmp_path / "reports/mine.md").read_text()
+    latex = (tmp_path / "reports/mine.tex").read_text()
+    assert r"=A\textbar{}B\_1 \& \textbackslash{}input\{x\} \textless{}b\textgreater{} & here &" in latex
+    assert r"\caption{50\% \$x" in latex
+
+
+@pytest.mark.parametrize(("name", "parts"), read_yaml(SHIPPED / "published.yaml").items())
+def test_every_published_figure_has_its_cell(name, parts):
+    listed = [text for part in parts for row in part["rows"].values() for texts in row.values() for text in texts]
+    table = collect(read_grid(name), [])
+    shown = [figure for row in table.rows for figure in row.published.values()]
+    assert sorted(shown) == sorted(float(text) for text in listed if text != "~")
+    for row in table.rows:  # a slip in copying would break the papers' own arithmetic
+        for dataset in {dataset for dataset, column in row.published if column == "HM"} - {"average"}:
+            halves = [row.published[dataset, column] for column in ("base", "novel")]
+            assert harmonic_mean(halves) == pytest.approx(row.published[dataset, "HM"], abs=0.011)
+
+
+def test_the_reproduction_page_is_what_the_results_give():
+    page = runpy.run_path(str(CHECKOUT / "tools/reproduction.py"))["page"]()
+    assert page == (CHECKOUT / "docs/reproduction.md").read_text(encoding="utf-8")
