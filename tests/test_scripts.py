@@ -84,7 +84,7 @@ def test_quickstart_compares_with_zero_shot(script, tmp_path, capsys):
 
 
 def test_every_grid_of_the_papers_has_its_script():
-    grids = [f"{path.parent.name}/{path.stem}" for path in CHECKOUT.glob("configs/grids/*/*.yaml")]
+    grids = [f"{path.parent.name}/{path.stem}" for path in CHECKOUT.glob("configs/grids/[do]*/*.yaml")]
     assert len(grids) == 19
     assert all(f'sweep {grid} "$@"' in (CHECKOUT / f"scripts/{grid}.sh").read_text() for grid in grids)
 

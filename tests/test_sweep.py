@@ -21,7 +21,9 @@ from domainclip.experiments.grid import read_grid
 from domainclip.registry import DATASETS
 
 GRIDS = sorted(str(path.relative_to(SHIPPED / "grids").with_suffix("")) for path in SHIPPED.glob("grids/**/*.yaml"))
-WITH_FIGURES = [name for name in GRIDS if "figure" in name or name in ("baselines", "otat/table1", "otat/table2")]
+WITH_FIGURES = [
+    name for name in GRIDS if "figure" in name or name in ("baselines", "blend/fewshot", "otat/table1", "otat/table2")
+]
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +90,7 @@ def test_a_dry_run_lists_commands_and_writes_nothing(tmp_path, capsys):
     configs = [train.configure(train.parse(shlex.split(command)[2:]), {}) for command in commands]
     assert head == "# 6 runs: 0 finished, 6 to do"
     assert [cfg.OPTIM.MAX_EPOCH for cfg in configs] == [50, 100, 200] * 2
-    assert configs[0].OUTPUT_DIR == str(tmp_path / "o; ut/fewshot/ucm/shots_1/CoOp/vit_b16_ep50/seed2")
+    assert str(tmp_path / "o; ut/fewshot/ucm/shots_1/CoOp/vit_b16_ep50/seed2") == configs[0].OUTPUT_DIR
     assert not any(tmp_path.iterdir())
 
 

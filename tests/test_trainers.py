@@ -16,7 +16,7 @@ from domainclip.registry import TRAINERS
 
 NAMES = [trainer.__name__ for trainer in TRAINERS]
 CLOSED_SET = {"LinearProbe", "LPPlusPlus", "TipAdapter", "TipAdapterF"}
-WITHOUT_STEPS = {"LinearProbe", "LPPlusPlus", "TipAdapter", "ZeroshotCLIP"}
+WITHOUT_STEPS = {"Blend", "LinearProbe", "LPPlusPlus", "TipAdapter", "ZeroshotCLIP"}
 BASE, NEW = ({"DATASET.SUBSAMPLE_CLASSES": classes} for classes in ("base", "new"))
 
 

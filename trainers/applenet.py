@@ -22,7 +22,7 @@ class APPLeNet(ShiftedContext):
         down, up = nn.Linear(width, width // 16, bias=False), nn.Linear(width // 16, width, bias=False)
         self.gate = nn.Sequential(down, nn.ReLU(), up, nn.Sigmoid())
         self.rounds = nn.ModuleList(nn.Linear(2 * width, width) for _ in range(2))
-        self.encode = self.clip.cached(self.features_and_block_means)
+        self.encode = self.clip.cached_in_passes(self.features_and_block_means)
 
     def features_and_block_means(self, images: Tensor) -> Tensor:
         features, outputs = self.clip.image.with_block_outputs(images)

@@ -1,6 +1,7 @@
 """Zero-shot CLIP (Radford et al., 2021)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -11,7 +12,7 @@ from domainclip.registry import TRAINERS
 
 @TRAINERS.register
 class ZeroshotCLIP(Trainer):
-    defaults = {"TEMPLATE": "a photo of a {}."}
+    defaults: ClassVar[Mapping[str, object]] = {"TEMPLATE": "a photo of a {}."}
 
     def bind(self, classes: Sequence[str]) -> None:
         self.sentences = self.clip.text.fill(self.options.TEMPLATE, classes)

@@ -101,7 +101,7 @@ class FeatureCache:
             if key in self._places:
                 path, row = self._places[key]
                 wanted[path].append((key, row))
-        rows = {}
+        rows: dict[str, Tensor] = {}
         for path, places in wanted.items():
             with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
                 features = file.get_tensor("features")

@@ -70,7 +70,7 @@ def machine(settings: Mapping[str, str]) -> Any:
             torch.randn(count, inputs, device=precision.device).to(precision.dtype) for count in (rows, outputs)
         )
         for layer in (LowPrecisionLinear(weight, None, precision.dtype), frozen_linear(weight, None, precision)):
-            rates.append(2 * rows * inputs * outputs / min(_repeat(partial(layer, x), seconds=0.1)))
+            rates.append(2 * rows * inputs * outputs / min(_repeat(partial(layer, x), share=0.04)))
     tower_rate = None
     if tower.standard:
         images = torch.randn(256 if precision.device.type == "cuda" else 16, 3, *tower.size, device=precision.device)
@@ -97,11 +97,11 @@ def _config(name: str, settings: Mapping[str, Any]) -> CfgNode:
     return build_config([recipe, ("the command line", {**settings, "TRAINER.NAME": name})])
 
 
-def _repeat(work: Callable[[], object], warm_up: int = 1, seconds: float = _SECONDS) -> list[float]:
+def _repeat(work: Callable[[], object], warm_up: int = 1, share: float = 1) -> list[float]:
     for _ in range(warm_up):
         work()
     times: list[float] = []
-    while len(times) < _LEAST_REPEATS or (sum(times) < seconds and len(times) < 200):
+    while len(times) < _LEAST_REPEATS or (sum(times) < share * _SECONDS and len(times) < 200):
         times.append(_time(work))
     return times
 

@@ -27,7 +27,8 @@ _IMAGE_SIDE = 256
 
 def provide_weights(folder: Path, given: Mapping[str, str], needs_encoder: bool, random: bool) -> dict[str, str]:
     """The settings that name random weights, for what is neither given nor to be had."""
-    settings, name = {}, given.get(BACKBONE, str(GENERAL[BACKBONE]))
+    settings: dict[str, str] = {}
+    name = given.get(BACKBONE, str(GENERAL[BACKBONE]))
     if needs_encoder and "TRAINER.DCPL.ENCODER" not in given:
         save_file(timm.create_model(ENCODER).state_dict(), path := folder / "encoder.safetensors")
         settings |= {"TRAINER.DCPL.ENCODER": ENCODER, "TRAINER.DCPL.ENCODER_WEIGHTS": str(path)}

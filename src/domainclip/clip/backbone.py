@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import open_clip
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -73,6 +74,10 @@ class Clip:
         if self.plain or not self.frozen:
             return extract
         return FeatureCache(extract, weights or self.fingerprint, self.precision, self.image.size)
+
+    def cached_in_passes(self, extract: Extractor) -> Extractor:
+        """The same for one that reads every block of the image tower, which a whole batch has no room for."""
+        return self.cached(lambda images: torch.cat([extract(part) for part in self.image.passes(images)]))
 
     def logits(self, image_features: Tensor, text_features: Tensor) -> Tensor:
         """Scaled cosines of [images, embedding] with [classes, embedding] or [images, classes, embedding]."""

@@ -57,30 +57,28 @@ class ImageTower(Tower):
         if not self.standard and not prompts and not branches:
             with self.precision.autocast():
                 return self.model.encode_image(images).float()
-        parts = [self._run(part, prompts, branches, class_token_only=True) for part in self._split(images)]
+        parts = [self._run(part, prompts, branches, class_token_only=True) for part in self.passes(images)]
         return self._project(torch.cat(parts)[:, 0])
 
     def tokens(self, images: Tensor, prompts: Sequence[Tensor] = (), branches: Sequence[Branches] = ()) -> Tensor:
         """The projected class token and patch tokens, [batch, 1 + patches, embedding]."""
-        parts = [self._run(part, prompts, branches) for part in self._split(images)]
+        parts = [self._run(part, prompts, branches) for part in self.passes(images)]
         return torch.cat([self._project(part[:, : self._length]) for part in parts])
 
     def with_block_outputs(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The projected class token, and what each block puts out as [batch, 1 + patches, width]."""
-        by_part: list[list[Tensor]] = []
-        for part in self._split(images):
-            by_part.append([])
-            self._run(part, (), (), outputs=by_part[-1])
-        outputs = [torch.cat(parts) for parts in zip(*by_part, strict=True)]
-        return self._project(outputs[-1][:, 0]), outputs
+        self.require_standard()
+        outputs: list[Tensor] = []
+        return self._project(self._run(images, (), (), outputs=outputs)[:, 0]), outputs
+
+    def passes(self, images: Tensor) -> Sequence[Tensor]:
+        """The batch in parts of the size that is fastest."""
+        return images.split(self.precision.items_per_pass(self._length))
 
     @property
     def _length(self) -> int:
         self.require_standard()
         return len(self.visual.positional_embedding)
-
-    def _split(self, images: Tensor) -> Sequence[Tensor]:
-        return images.split(self.precision.items_per_pass(self._length))
 
     def _project(self, stream: Tensor) -> Tensor:
         return self.visual.ln_post(stream) @ self.visual.proj

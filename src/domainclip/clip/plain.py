@@ -18,7 +18,7 @@ from domainclip.clip.text import TextTower
 
 
 class PlainImageTower(ImageTower):
-    def _split(self, images: Tensor) -> Sequence[Tensor]:
+    def passes(self, images: Tensor) -> Sequence[Tensor]:
         return [images]
 
     def _run(

@@ -36,7 +36,7 @@ def fit(data: str, out: Path, trainer: str, shots: int | None, seed: int, overri
         flags = ["--trainer", trainer, f"--seed={seed}", f"--output-dir={out}", "--dataset-config-file", "custom"]
         args = train.parse(flags)
         args.overrides = [
-            word for key, value in {"PATH": data, **dataset}.items() for word in (f"DATASET.{key}", value)
+            str(word) for key, value in {"PATH": data, **dataset}.items() for word in (f"DATASET.{key}", value)
         ]
         args.overrides += overrides
         return train.configure(args, {})

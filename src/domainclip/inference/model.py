@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass
 from itertools import chain, islice
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -109,6 +110,12 @@ class Model:
                     numbers, probabilities = next(rankings)
                     labels = (self.labels[number] for number in numbers)
                     yield Prediction(prediction.path, tuple(zip(labels, probabilities, strict=True)))
+
+    def for_pictures(self) -> Self:
+        """The model for images that have been through its `reader`, whose bands must not be picked again."""
+        model = copy(self)
+        model.reader = ImageReader()
+        return model
 
     def _scored(self, images: Images, with_features: bool) -> Iterator[_Scored]:
         sources, device = _sources(images), self.trainer.clip.precision.device

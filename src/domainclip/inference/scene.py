@@ -101,7 +101,7 @@ def _classify_cells(model: Model, file: Any, window: int, stride: int) -> NDArra
                 yield Image.fromarray(pixels)
 
     numbers = {label: number for number, label in enumerate(model.labels, start=1)}
-    for prediction in model.stream(pictures(), top=1):
+    for prediction in model.for_pictures().stream(pictures(), top=1):
         cells[waiting.pop(0)] = numbers[prediction.ranking[0][0]]
     return cells
 
@@ -136,7 +136,7 @@ def _draw_preview(model: Model, path: Path, preview: Path, present: set[int]) ->
 
     with rasterio.open(path.absolute()) as file:
         step = math.ceil(max(file.shape) / PREVIEW_SIDE)
-        small = file.read(1, out_shape=[math.ceil(side / step) for side in file.shape])
+        small = file.read(1, out_shape=tuple(math.ceil(side / step) for side in file.shape))
     colours, shown = _colours(len(model.labels)), sorted(present - {NO_DATA})[:MOST_IN_LEGEND]
     columns = math.ceil(len(shown) / 20) or 1
     with drawing(preview) as figure:

@@ -124,8 +124,8 @@ def _rows_of(method: Method, entries: list[Entry], grid: Grid, find: Callable[[E
     remarks = [remark for remark, _ in groups]
     rows = [] if "" in remarks else [_row(method, "", {}, asked, grid)]
     for (remark, more), runs in sorted(groups.items()):
-        is_ambiguous = remarks.count(remark) > 1
-        rows.append(_row(method, ", ".join(filter(None, [remark, is_ambiguous and more])), dict(runs), asked, grid))
+        remark_parts = [remark, more] if remarks.count(remark) > 1 else [remark]
+        rows.append(_row(method, ", ".join(filter(None, remark_parts)), dict(runs), asked, grid))
     return rows
 
 

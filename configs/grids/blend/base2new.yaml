@@ -1,0 +1,5 @@
+title: "Blend under the protocol of DCPL's Table 1"
+like: dcpl/table1
+average: true
+methods:
+  Blend: {trainer: Blend}

@@ -1,0 +1,6 @@
+title: "Blend under the protocol of OTAT's Tables 1 and 2"
+like: otat/table1
+datasets: [ucm, whurs19, nwpu, aid]
+figure: shots
+methods:
+  Blend: {trainer: Blend}
