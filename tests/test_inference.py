@@ -47,7 +47,7 @@ def rows(path):
 
 def test_fit_reports_held_out_accuracy_beside_zero_shot(folder):
     about = (folder / "about.txt").read_text()
-    assert "fitted to 60 images" in about
+    assert f"fitted to 60 images.\nDomain: {results(folder)['domain']}" in about
     assert "Accuracy on 12 held-out images: 100.0%\nZero-shot CLIP on the same images: " in about
 
 
@@ -60,6 +60,26 @@ def test_fit_holds_out_only_what_can_be_spared(per_class, words, trained, tested
     printed = capsys.readouterr().out
     assert f"fitted to {6 * trained} images" in printed
     assert results(out)["total"] == 6 * tested if tested else "No image was held out" in printed
+
+
+def test_one_small_class_does_not_stop_the_others_from_being_tested(fit, tmp_path, capsys):
+    images = write_images(tmp_path / "images", 20, {"sand": COLOURS["sand"], "snow": COLOURS["snow"]})
+    write_images(images, 3, {"green": COLOURS["green"]})
+    result = results(fit(images, tmp_path / "model"))
+    assert (result["total"], result["shots"]["least"], result["shots"]["most"]) == (8, 3, 16)
+    assert "No image could be spared of: green" in capsys.readouterr().out
+
+
+def test_fit_leaves_nothing_in_the_way_of_the_next_try(fit, tmp_path):
+    images = write_images(tmp_path / "images", 10)
+    with pytest.raises(SystemExit, match="would be taken for a class"):
+        fit(images, images / "model")
+    for part in ("train", "test"):
+        write_images(tmp_path / "parts" / part, 1)
+    (tmp_path / "parts/test/sand/0.png").write_bytes(b"damaged")
+    with pytest.raises(SystemExit, match=r"Cannot read .*test/sand/0\.png"):
+        fit(tmp_path / "parts", tmp_path / "model", "DATASET.SPLIT_BY", "file")
+    assert not (tmp_path / "model").exists()
 
 
 def test_fit_keeps_a_patient_whole_even_if_that_leaves_nothing_to_test(fit, data_root, tmp_path, capsys):
@@ -82,6 +102,9 @@ def test_fit_again_gives_the_same_model_and_spares_other_folders(fit, data_root,
 
 def test_fit_leaves_validation_images_to_a_method_that_needs_them(fit, data_root, tmp_path):
     assert results(fit(data_root / "custom", tmp_path / "probe", "--trainer", "LinearProbe"))["accuracy"] == 100
+    assert (
+        fit(data_root / "custom", tmp_path / "tight", "--trainer", "LinearProbe", "--shots", 11) / "about.txt"
+    ).exists()
     with pytest.raises(SystemExit, match="none are left for that"):
         fit(data_root / "custom", tmp_path / "other", "--trainer", "LinearProbe", "--shots", 12)
 
@@ -147,7 +170,9 @@ def test_other_classes(folder, model, train, data_root, tmp_path):
     own = dict(model.predict(image, top=6)[0].ranking)
     (fewer,) = domainclip.load(folder, ["Snow", "red roof"]).predict(image)
     assert (fewer.label, fewer.probability) == ("Snow", pytest.approx(own["snow"] / (own["snow"] + own["red_roof"])))
-    main(["predict", str(folder), str(image), "--classes", "ice, golf course", "--out", str(tmp_path / "out.csv")])
+    more = dict(domainclip.load(folder, ["ice", *COLOURS]).predict(image, top=7)[0].ranking)
+    assert [more[label] / (1 - more["ice"]) for label in own] == pytest.approx(list(own.values()), abs=1e-4)
+    main(["predict", str(folder), "--classes", "ice, golf course", str(image), "--out", str(tmp_path / "out.csv")])
     assert {rows(tmp_path / "out.csv")[0][key] for key in ("label", "label_2")} == {"ice", "golf course"}
     with pytest.raises(DomainClipError, match="cannot score other classes"):
         domainclip.load(train("LinearProbe", tmp_path / "probe"), ["ice", "snow"])

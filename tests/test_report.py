@@ -22,7 +22,7 @@ def finish(output, grid, method, dataset, accuracies, overrides=None, **more):
     for entry, accuracy in zip(entries, accuracies, strict=False):
         entry.job.folder.mkdir(parents=True)
         content = {"format": 1, "accuracy": accuracy, "settings": flatten(entry.job.cfg), "split_fingerprint": "a"}
-        content |= {"frozen": {"backbone": "b"}, "precision": "bfloat16", **more}
+        content |= {"frozen": {"backbone": "b"}, "precision": "bfloat16", "total": 2, "per_class_accuracy": {}, **more}
         (entry.job.folder / "results.json").write_text(json.dumps(content))
 
 
@@ -73,6 +73,31 @@ def test_other_settings_are_labelled_and_never_averaged(tmp_path):
         ("DCPL", "backbone ViT-B/32, OPTIM.LR 0.1"): 50,
         ("Baseline", "bfloat16, backbone weights c"): 60,
     }
+
+
+def test_other_files_are_labelled_and_other_data_is_refused(tmp_path):
+    finish(tmp_path, "dcpl/table5", "Baseline", "ucm", [40, 40], {"MODEL.BACKBONE.WEIGHTS": "tuned.pt"})
+    measured = {key[1] for key, cell in report(tmp_path, "dcpl/table5").items() if cell["mean"]}
+    assert measured == {"MODEL.BACKBONE.WEIGHTS tuned.pt"}
+    finish(tmp_path, "dcpl/table5", "DCPL", "ucm", [10] * 4)
+    path = next(tmp_path.glob("base2new/test_new/*/*/DCPL/*/seed2/results.json"))
+    path.write_text(path.read_text().replace('"total": 2', '"total": 3'))
+    with pytest.raises(SystemExit, match="were tested on different data"):
+        report(tmp_path, "dcpl/table5")
+
+
+@pytest.mark.parametrize(
+    ("root", "overrides", "is_finished"),
+    [
+        ("./data", {"DATASET.PATH": "a", "MODEL.BACKBONE.NAME": "local-dir:a", "TRAIN.PRINT_FREQ": "1"}, True),
+        ("other", {"DATASET.PATH": "a", "MODEL.BACKBONE.NAME": "local-dir:a"}, False),
+        ("data", {"DATASET.PATH": "b", "MODEL.BACKBONE.NAME": "local-dir:a"}, False),
+        ("data", {"DATASET.PATH": "a", "MODEL.BACKBONE.NAME": "local-dir:b"}, False),
+    ],
+)
+def test_a_run_on_other_files_is_not_taken_for_finished(root, overrides, is_finished, tmp_path):
+    finish(tmp_path, "dcpl/table5", "Baseline", "ucm", [1], {"DATASET.PATH": "a", "MODEL.BACKBONE.NAME": "local-dir:a"})
+    assert next(read_grid("dcpl/table5").entries(root, tmp_path, overrides)).job.is_finished == is_finished
 
 
 def test_other_shots_stand_beside_no_published_figure(tmp_path):

@@ -38,7 +38,7 @@ def write_scene(path, values, **profile):
 
 def picture():
     colours = np.array(list(COLOURS.values()))[truth() - 1]
-    return np.clip(colours + np.random.default_rng(0).normal(0, 25, colours.shape), 1, 255).transpose(2, 0, 1)
+    return np.clip(colours + np.random.default_rng(0).normal(0, 25, colours.shape), 1, 254).transpose(2, 0, 1)
 
 
 @pytest.mark.parametrize(
@@ -62,18 +62,27 @@ def test_bands_control_points_and_overlapping_windows(make_map, tmp_path):
     values = np.concatenate([np.ones((2, 80, 120)), picture()[::-1]]).astype("uint8")
     points = [GroundControlPoint(row, column, column, -row) for row, column in ((0, 0), (0, 120), (80, 0))]
     scene = write_scene(tmp_path / "scene.tif", values, gcps=points, crs="EPSG:4326")
-    with pytest.raises(SystemExit, match=r"scene\.tif: it has 5 bands"):
+    with pytest.raises(SystemExit, match=r"scene\.tif: it has 5 bands.*--set KEY VALUE"):
         make_map(scene)
     with make_map(scene, "--set", "INPUT.BANDS", "5,4,3", "--stride", "8") as out:
         assert (out.read(1)[20::40, 20::40] == LAYOUT).all()
         assert [point.x for point in out.gcps[0]] == [0, 120, 0]
 
 
+def test_a_fourth_band_hides_only_blank_pixels(make_map, tmp_path):
+    values, expected = np.concatenate([picture(), np.zeros((1, 80, 120))]).astype("uint8"), truth()
+    values[:, :5], expected[:5] = 0, 0
+    with make_map(write_scene(tmp_path / "scene.tif", values, **PLACE)) as out:
+        assert (out.read(1) == expected).all()
+
+
 def test_a_map_replaces_only_an_earlier_map(make_map, tmp_path):
     scene = write_scene(tmp_path / "scene.tif", picture().astype("uint8"), **PLACE)
     before = scene.read_bytes()
-    for _ in range(2):
-        make_map(scene).close()
+    make_map(scene).close()
+    (tmp_path / "map.tif.ovr").write_bytes(b"of the earlier map")
+    make_map(scene).close()
+    assert not (tmp_path / "map.tif.ovr").exists()
     with pytest.raises(SystemExit, match="is no map of domainclip's"):
         make_map(scene, out="scene.tif")
     Image.new("RGB", (4, 4)).save(tmp_path / "photo.png")

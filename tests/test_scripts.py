@@ -73,7 +73,7 @@ def test_few_shot_and_transfer_share_a_run(script, tmp_path):
 
 def test_quickstart_compares_with_zero_shot(script, tmp_path, capsys):
     (trained,) = script("dcpl/base2new_train.sh", "custom", "1", SHOTS="2")
-    script("quickstart.sh", "custom", SHOTS="2")
+    script("quickstart.sh", "custom", "DATASET.NUM_SHOTS", "2")
     printed = capsys.readouterr().out
     assert "4 runs: 1 finished, 3 to do" in printed  # the sweep knows the run of the script
     base, novel = (

@@ -46,6 +46,7 @@ def test_copies_of_one_image_keep_their_class():
     assert (refined.argmax(dim=1) == logits.argmax()).all()
 
 
-def test_a_handful_is_left_alone():
-    logits, features, _ = batch([3, 3, 3], 0)
-    assert refine(logits, features).equal(logits)
+@pytest.mark.parametrize(("size", "certainty"), [(3, 1), (30, 0.1)])
+def test_a_handful_or_mere_guesses_are_left_alone(size, certainty):
+    logits, features, _ = batch([size] * 3, 0)
+    assert refine(certainty * logits, features).equal(certainty * logits)

@@ -98,8 +98,13 @@ class Blend(Trainer):
         name, self.domain = list(DOMAINS.items())[int(self.domain_number)]
         if self.mean.any():  # until it is fitted, the domain is not known
             self.facts["domain"] = name
-        texts = [self.text_features(template, classes) for template in self.domain.templates]
-        self.text = F.normalize(torch.stack(texts).mean(dim=0), dim=-1)
+        self.text = self.class_features(self.fitted_classes)
+        self.other_text = None if classes == self.fitted_classes else self.class_features(classes)
+
+    def class_features(self, classes: Sequence[str]) -> Tensor:
+        return F.normalize(
+            torch.stack([self.text_features(own, classes) for own in self.domain.templates]).sum(0), dim=-1
+        )
 
     def load_values(self, values: Mapping[str, Tensor], source: str) -> None:
         super().load_values(values, source)
@@ -118,13 +123,13 @@ class Blend(Trainer):
         whole = data.features(self.extractors[View()], data.train())[0]
         name = self.recognise(whole) if self.options.DOMAIN == "auto" else self.options.DOMAIN
         self.domain_number.fill_(list(DOMAINS).index(name))
-        self.bind(self.classes)
-        views = self.domain.views
+        views = DOMAINS[name].views
         described = torch.cat([whole, *(data.features(self.extractors[view], data.train())[0] for view in views[1:])])
         self.mean = described.mean(dim=0)
-        x, cosines = self.inputs(described)
+        self.bind(self.classes)
+        x, image = self.inputs(described)
         x = F.pad(x, (0, 1), value=1)
-        missing = F.one_hot(data.labels.repeat(len(views)), len(self.classes)) - self.prior(cosines)
+        missing = F.one_hot(data.labels.repeat(len(views)), len(self.classes)) - self.prior(image)
         ridge = self.options.RIDGE * len(views) * torch.eye(min(x.shape), device=x.device)
         if len(x) < x.shape[1]:  # the same solution, from the smaller system
             self.weight = x.T @ torch.linalg.solve(x @ x.T + ridge, missing)
@@ -136,21 +141,28 @@ class Blend(Trainer):
         return max(DOMAINS, key=lambda name: float((self.text_features("{}", DOMAINS[name].signs) @ image).max()))
 
     def inputs(self, described: Tensor) -> tuple[Tensor, Tensor]:
-        """The regression's input, and the cosines with the texts. Neither holds what all the images have in common."""
+        """The regression's input, and the image feature. Neither holds what all the images have in common."""
         groups = (described - self.mean).split(self.widths, dim=-1)
         x = torch.cat([F.normalize(group, dim=-1) for group in groups], dim=-1) / len(groups) ** 0.5
-        return x, groups[0] @ self.text.T
+        return x, groups[0]
 
-    def prior(self, cosines: Tensor) -> Tensor:
-        options, probabilities = self.options, (self.clip.logit_scale * cosines).softmax(dim=-1)
+    def prior(self, image: Tensor) -> Tensor:
+        options, cosines = self.options, image @ self.text.T
+        probabilities = (self.clip.logit_scale * cosines).softmax(dim=-1)
         return options.COSINE_WEIGHT * (cosines - cosines.mean(-1, True)) + options.PROBABILITY_WEIGHT * probabilities
 
     def logits_and_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         views = self.domain.views[: self.options.TEST_VIEWS]
-        x, cosines = self.inputs(torch.stack([self.extractors[view](images) for view in views]).mean(dim=0))
-        if self.classes != self.fitted_classes:
-            return self.clip.logit_scale * cosines, x
-        return self.domain.sharpness * (self.prior(cosines) + x @ self.weight[:-1] + self.weight[-1]), x
+        x, image = self.inputs(torch.stack([self.extractors[view](images) for view in views]).mean(dim=0))
+        fitted = self.domain.sharpness * (self.prior(image) + x @ self.weight[:-1] + self.weight[-1])
+        if self.other_text is None:
+            return fitted, x
+        # The names decide how likely the fitted classes are together, and the fit how they share that.
+        logits = self.clip.logit_scale * image @ self.other_text.T
+        if known := [at for at, name in enumerate(self.classes) if name in self.fitted_classes]:
+            shares = fitted[:, [self.fitted_classes.index(self.classes[at]) for at in known]].log_softmax(dim=-1)
+            logits[:, known] = logits[:, known].logsumexp(dim=-1, keepdim=True) + shares
+        return logits, x
 
     def logits(self, images: Tensor) -> Tensor:
         return self.logits_and_features(images)[0]

@@ -34,20 +34,8 @@ logger = logging.getLogger(__name__)
 _UNSET_AT_DEFAULT = ("DATASET.ROOT", "MODEL.BACKBONE.NAME", "INPUT.SIZE", "INPUT.PIXEL_MEAN", "INPUT.PIXEL_STD")
 _FOR_OUR_DATASETS = (
     "EPISODES.WAYS",
-    *(
-        f"DATASET.{key}"
-        for key in (
-            "PATH",
-            "CLASS_NAMES",
-            "FULL_VAL",
-            "MOST_VAL_SHOTS",
-            "MOST_TEST_IMAGES",
-            "SPLIT",
-            "SPLIT_SEED",
-            "SPLIT_FILE",
-            "TEST_ON_ALL",
-        )
-    ),
+    *(f"DATASET.{key}" for key in ("PATH", "CLASS_NAMES", "SPLIT", "SPLIT_SEED", "SPLIT_FILE", "TEST_ON_ALL")),
+    *(f"DATASET.{key}" for key in ("LEAST_TRAIN_IMAGES", "MOST_TEST_IMAGES")),
 )
 
 
@@ -217,6 +205,11 @@ def _split_of_host(cfg: CfgNode) -> Split:
     values = flatten(cfg)
     ignored = [key for key in _FOR_OUR_DATASETS if values[key] != settings.GENERAL[key]]
     require(not ignored, f"{cfg.DATASET.NAME} is the host's data set, which ignores {', '.join(ignored)}.")
+    if any(values[key] != settings.GENERAL[key] for key in ("DATASET.FULL_VAL", "DATASET.MOST_VAL_SHOTS")):
+        # Some recipes set these.
+        logger.warning(
+            "%s is the host's data set, which decides how many validation images there are.", cfg.DATASET.NAME
+        )
     dataset, root = build_dataset(cfg), Path(cfg.DATASET.ROOT).expanduser().absolute()
     train, val, test = parts = [
         [Sample(item.impath, item.label) for item in part or ()]

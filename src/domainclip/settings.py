@@ -75,6 +75,7 @@ LEAST = {
     "OPTIM.STEPS_PER_SHOT": 0,
     "DATASET.MOST_VAL_SHOTS": -1,
     "DATASET.MOST_TEST_IMAGES": 0,
+    "DATASET.LEAST_TRAIN_IMAGES": 0,
     "TRAIN.PRINT_FREQ": 1,
     "EPISODES.WAYS": 0,
     "EPISODES.QUERIES": 1,
@@ -129,6 +130,11 @@ def of_saved_model(saved: Mapping[str, Any], left_out: tuple[str, ...]) -> dict[
 
 def is_incidental(key: str) -> bool:
     return key in _INCIDENTAL or key.endswith("WEIGHTS")
+
+
+def names_a_file(key: str) -> bool:
+    """A backbone or an encoder may be a local-dir: too."""
+    return key in data_settings.LOCATIONS or key.endswith(("WEIGHTS", "BACKBONE.NAME", "ENCODER"))
 
 
 def is_same_data(stored: Mapping[str, Any], current: Mapping[str, Any]) -> bool:

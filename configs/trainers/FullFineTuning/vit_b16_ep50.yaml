@@ -23,4 +23,4 @@ OPTIM:
   WARMUP_CONS_LR: 1e-6
 
 TRAIN:
-  RESUME_SECONDS: 300 # the state takes 1.8 GB
+  RESUME_SECONDS: 300.0 # the state takes 1.8 GB

@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from domainclip import log
 from domainclip.commands import models
 from domainclip.errors import require, require_choice
 
@@ -22,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     out = args.out or Path(f"{args.image.stem}_explained.png")
     require_choice("The extension of --out", out.suffix.lower(), (".png", ".pdf", ".svg"))
     require(is_replaceable(out), f"{out} exists, and is no figure of domainclip's. Choose another --out.")
-    with log.console():
+    with models.hinting():
         prediction = explain(models.load(args), args.image, out, args.label)
     for label, probability in prediction.ranking:
         print(f"{probability:7.1%}  {label}")

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from domainclip import log
 from domainclip.commands import models
-from domainclip.errors import require
+from domainclip.errors import require, require_choice
 from domainclip.files import write_csv
 
 _HEADER = ("path", "label", "probability")
@@ -25,9 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    require(not args.out.is_dir(), f"--out is the folder {args.out}, but must be a file.")
-    with log.console():
-        (_write_map if args.out.suffix.lower() in (".tif", ".tiff") else _write_table)(args)
+    require_choice("The extension of --out", args.out.suffix.lower(), (".csv", ".tif", ".tiff"))
+    require(args.out.is_file() or not args.out.exists(), f"--out is {args.out}, which is no ordinary file.")
+    with models.hinting():
+        (_write_table if args.out.suffix.lower() == ".csv" else _write_map)(args)
 
 
 def _write_map(args: argparse.Namespace) -> None:
@@ -56,6 +56,8 @@ def _write_table(args: argparse.Namespace) -> None:
         predictions = model.stream(args.paths, args.top, args.transductive)
         for prediction in tqdm(predictions, "Classifying", unit=" images", leave=False, disable=None):
             counts[bool(prediction.error)] += 1
+            if prediction.error and "INPUT." in prediction.error and counts[True] == 1:
+                tqdm.write(models.HINT)
             if not prediction.error:
                 yield [prediction.path, *chain(*((label, round(share, 6)) for label, share in prediction.ranking))]
         require(counts[False], f"No image could be read, so {args.out} is not written.")

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from domainclip.commands import grids
+from domainclip.errors import require
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,5 +22,6 @@ def run(args: argparse.Namespace) -> None:
         return
     from domainclip.reports import report
 
-    for grid in grids.chosen(args.what, args):
-        report.write(grid, args.root, [args.output_dir, *args.also], args.out or args.output_dir / "reports")
+    outputs, out = [args.output_dir, *args.also], args.out or args.output_dir / "reports"
+    problems = report.write(grids.chosen(args.what, args), args.root, outputs, out)
+    require(not problems, "\n".join(problems))

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from domainclip.experiments.grid import Grid
     from domainclip.experiments.workers import Chain, Outcome
 
-_SET_BY_THE_GRID = ("DATASET.NUM_SHOTS", "DATASET.NAME", "DATASET.ROOT", "SEED", "OUTPUT_DIR", "TRAINER.NAME")
+_SET_BY_THE_GRID = ("DATASET.NAME", "DATASET.ROOT", "SEED", "OUTPUT_DIR", "TRAINER.NAME")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,8 +38,12 @@ def run(args: argparse.Namespace) -> None:
 
     require(args.workers >= 1, f"--workers is {args.workers}, but must be at least 1.")
     require(args.slurm or not args.slurm_option, "--slurm-option goes with --slurm.")
+    given = train.pairs(args.overrides)
+    if shots := given.pop("DATASET.NUM_SHOTS", None):
+        require(shots.isdecimal(), f"DATASET.NUM_SHOTS is {shots!r}, but a grid takes a number of shots.")
+        args.shots = [int(shots)]
     chosen = grids.chosen(args.grids, args)
-    overrides = _overrides(args, chosen)
+    overrides = _overrides(given, args.encoder, chosen)
     entries = [entry for grid in chosen for entry in grid.entries(args.root, args.output_dir, overrides)]
     for entry in {(id(entry.method), entry.dataset): entry for entry in entries}.values():
         _ = entry.job.cfg  # a wrong setting is to fail now, not hours later
@@ -57,20 +61,20 @@ def run(args: argparse.Namespace) -> None:
         news = f"FAILED. {failure}" if failure else f"{results['accuracy']:.1f}%" if results else "done"
         print(f"[{number}/{count}] {job.folder}: {news}", flush=True)
         failures += bool(failure)
-    for grid in chosen:
-        report.write(grid, args.root, [args.output_dir], args.output_dir / "reports")
-    require(not failures, f"{failures} of {count} runs failed. The same command tries those again.")
+    problems = report.write(chosen, args.root, [args.output_dir], args.output_dir / "reports")
+    if failures:
+        problems.append(f"{failures} of {count} runs failed. The same command tries those again.")
+    require(not problems, "\n".join(problems))
 
 
-def _overrides(args: argparse.Namespace, chosen: Sequence["Grid"]) -> dict[str, str]:
+def _overrides(given: dict[str, str], encoder: str | None, chosen: Sequence["Grid"]) -> dict[str, str]:
     from domainclip.experiments.protocols import ENCODER
 
-    given = train.pairs(args.overrides)
     known = {key for grid in chosen for method in grid.methods for key in TRAINERS.get(method.trainer).settings()}
     for key in given:
         require(key not in _SET_BY_THE_GRID, f"{key} is set by the grid and the flags. See domainclip sweep --help.")
         require(key in known or not key.startswith("TRAINER."), f"No method of this sweep has the setting {key}.")
-    return {ENCODER: args.encoder, **given} if args.encoder else given
+    return {ENCODER: encoder, **given} if encoder else given
 
 
 def _outcomes(todo: Sequence["Chain"], args: argparse.Namespace) -> Iterator["Outcome"]:

@@ -1,6 +1,7 @@
 """Batches on the device. What a batch holds depends on its plan alone, not on the worker that loads it."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from hashlib import sha256
@@ -60,10 +61,13 @@ class Batches:
         device = self._tower.precision.device
         # Workers are what a GPU waits for, and a few-shot run reads the same few images again and again.
         repeats = self._workers and sum(len(plan.indices) for plan in plans) > len(samples)
+        processes = min(self._workers, len(plans) - 1) if plans else 0
         loader = DataLoader(
             _PlannedBatches(samples, plans, self, _PIXELS_KEPT_BY_A_WORKER if repeats else 0),
             batch_size=None,
-            num_workers=min(self._workers, len(plans) - 1) if plans else 0,
+            num_workers=processes,
+            # Within a sweep's process the default is to spawn, which imports torch again for every pass.
+            multiprocessing_context="fork" if processes and sys.platform == "linux" else None,
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),  # or starting would draw from the trainer's generator
         )

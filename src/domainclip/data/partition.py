@@ -1,5 +1,6 @@
 """Dealing images to train, val and test. Nothing here depends on names, places or a library's shuffle."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
@@ -47,18 +48,26 @@ def unrelated(items: Iterable[Item]) -> list[Item]:
     return strangers
 
 
-def deal(families: Iterable[list[Item]], shares: Sequence[float], seed: int) -> list[list[Item]]:
+def deal(families: Iterable[list[Item]], shares: Sequence[float], seed: int, least: int = 0) -> list[list[Item]]:
     """In random order, give each family whole to the first part that has room for most of it.
 
     Of a class's n images, a part has room for round(share * n), half to even, and the last part takes the
     rest: the papers' rule. However few its families are, a class gets into the first and the last part.
+    With `least`, the first part has room for at least that many, and the others share what is left, if anything.
     """
     ordered = sorted(families, key=lambda family: _lot("split", seed, min(family)))
     counts = Counter(item.label for family in ordered for item in family)
     room = [{label: round(share * count) for label, count in counts.items()} for share in shares]
     used = [part for part, share in enumerate(shares) if share]
+    to_test = set(counts)
+    for label, count in counts.items() if least else ():
+        room[0][label] = min(count, max(least, room[0][label]))
+        left = count - room[0][label]
+        room[1][label] = math.ceil(left * shares[1] / (shares[1] + shares[2])) if shares[1] else 0
+        if left == room[1][label]:
+            to_test.remove(label)
     positions = range(len(ordered))
-    reserved = dict.fromkeys(_covering(ordered, reversed(positions), set(counts)), used[-1])
+    reserved = dict.fromkeys(_covering(ordered, reversed(positions), to_test), used[-1])
     reserved |= dict.fromkeys(_covering(ordered, positions, set(counts)), used[0])
 
     def choose(family: list[Item]) -> int:

@@ -8,9 +8,10 @@ DEFAULTS: dict[str, object] = {
     "DATASET.NUM_SHOTS": -1,  # -1 takes every training image
     "DATASET.MOST_VAL_SHOTS": 4,  # a class keeps as many validation images as shots, up to this; -1 sets no limit
     "DATASET.FULL_VAL": False,  # keep the whole validation part instead
-    "DATASET.MOST_TEST_IMAGES": 0,  # of a class; 0 sets no limit
     "DATASET.SUBSAMPLE_CLASSES": "all",
     "DATASET.SPLIT": (0.5, 0.2, 0.3),  # shares of train, val and test in each class
+    "DATASET.LEAST_TRAIN_IMAGES": 0,  # a class gives no image to val or test until train has this many
+    "DATASET.MOST_TEST_IMAGES": 0,  # of a class; 0 sets no limit
     "DATASET.SPLIT_SEED": 0,
     "DATASET.SPLIT_BY": "group",  # "file" lets copies of one image fall on both sides, as in the papers
     "DATASET.SPLIT_FILE": "",  # a CoOp-style split JSON

@@ -114,7 +114,10 @@ def _divide(items: list[Item], settings: CfgNode) -> tuple[Parts, list[str]]:
     given = {item.part for item in items}
     if given <= {"", "train"}:
         needed = [part for part, share in zip(PARTS, settings.SPLIT, strict=True) if share and part != "val"]
-        return deal(families, settings.SPLIT, settings.SPLIT_SEED), needed
+        train, val, test = deal(families, settings.SPLIT, settings.SPLIT_SEED, settings.LEAST_TRAIN_IMAGES)
+        if settings.MOST_TEST_IMAGES:
+            test = draw(test, settings.MOST_TEST_IMAGES, settings.SPLIT_SEED)
+        return [train, val, test], needed[:1] if settings.LEAST_TRAIN_IMAGES else needed
 
     parts: Parts = [[], [], []]
     leaks = []
@@ -138,8 +141,6 @@ def _draw_shots(parts: Parts, cfg: CfgNode) -> Parts:
         if not cfg.DATASET.FULL_VAL:
             most = cfg.DATASET.MOST_VAL_SHOTS
             val = draw(val, shots if most < 0 else min(shots, most), cfg.SEED)
-    if most := cfg.DATASET.MOST_TEST_IMAGES:
-        test = draw(test, most, cfg.DATASET.SPLIT_SEED)
     return [train, val, test]
 
 

@@ -205,11 +205,12 @@ class Run:
     def _save_model(self, path: Path, training: dict[str, Any]) -> None:
         trainer, split = self.learner.trainer, self.learner.split
         values = trainer.state_dict()
+        seen = (*split.train, *split.val) if trainer.chooses_on_validation else split.train
         description = {
             "settings": flatten(self.cfg),
             "classes": trainer.classes,
             "labels": split.labels,
-            "seen": sorted(split.digests[sample.path] for sample in split.train) if values else [],
+            "seen": sorted(split.digests[sample.path] for sample in seen) if values else [],
             "frozen": trainer.frozen,
             "reader": self.learner.batches.reader.to_dict(),
             "training": training,

@@ -35,14 +35,17 @@ class Job:
         return train.configure(train.parse(self.words), flatten(self.model.cfg) if self.model else {})
 
     def differences(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        """The settings of `results` that this job would not have."""
+        """The settings of `results` that this job would not have. Another file may hold other images or weights."""
         stored, own = {**settings.defaults(), **results["settings"]}, flatten(self.cfg)
-        return {key: stored[key] for key in settings.differing_keys(stored, own, own)}
+        moved = [key for key in own if settings.names_a_file(key) and key != "DATASET.ROOT" and stored[key] != own[key]]
+        return {key: stored[key] for key in (*settings.differing_keys(stored, own, own), *moved)}
 
     @property
     def is_finished(self) -> bool:
-        results = read_results(self.folder)
-        return results is not None and not self.differences(results)
+        """If a path has changed, the run is tried again, and its folder decides by the fingerprints."""
+        if (results := read_results(self.folder)) is None or self.differences(results):
+            return False
+        return Path(results["settings"]["DATASET.ROOT"]).resolve() == Path(self.cfg.DATASET.ROOT).resolve()
 
 
 def read_results(folder: Path) -> dict[str, Any] | None:

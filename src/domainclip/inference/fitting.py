@@ -1,29 +1,27 @@
-"""A run whose split follows from how many images there are, and which ends in a comparison with zero-shot CLIP."""
+"""A run that holds out the images that can be spared, and ends in a comparison with zero-shot CLIP."""
 
-import logging
 import shlex
-from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from yacs.config import CfgNode
 
-from domainclip import log
 from domainclip.commands import train
 from domainclip.config import build_config, flatten
+from domainclip.data.images import ImageReader
+from domainclip.data.listing import examples, report
 from domainclip.data.splits import load_split
 from domainclip.engine import loop
 from domainclip.engine.building import build_trainer
 from domainclip.engine.folder import RunFolder
 from domainclip.engine.learner import Learner
 from domainclip.engine.run import Run
-from domainclip.errors import DomainClipError, require
+from domainclip.errors import require
 from domainclip.files import write_text
 from domainclip.registry import TRAINERS
 
-SHOTS, LEAST_TO_SPARE, MOST_HELD_OUT = 32, 10, 50  # images of a class
+SHOTS, LEAST_SHOTS, MOST_HELD_OUT = 32, 8, 50  # images of a class
 
 
 def fit(data: str, out: Path, trainer: str, shots: int | None, seed: int, overrides: Sequence[str]) -> str:
@@ -32,21 +30,14 @@ def fit(data: str, out: Path, trainer: str, shots: int | None, seed: int, overri
     is_free = not out.exists() or (out.is_dir() and not any(out.glob("[!.]*"))) or folder.identity.exists()
     require(is_free, f"{out} holds other files. Choose a new folder for --out.")
 
-    def configure(**dataset: object) -> CfgNode:
-        flags = ["--trainer", trainer, f"--seed={seed}", f"--output-dir={out}", "--dataset-config-file", "custom"]
-        args = train.parse(flags)
-        args.overrides = [
-            str(word) for key, value in {"PATH": data, **dataset}.items() for word in (f"DATASET.{key}", value)
-        ]
-        args.overrides += overrides
-        return train.configure(args, {})
-
-    cfg = _dividing(partial(configure, NUM_SHOTS=shots or SHOTS), shots).clone()
+    is_inside = out.resolve().is_relative_to(Path(data).expanduser().resolve())
+    require(not is_inside, f"--out is inside {data}, where it would be taken for a class. Choose a folder outside.")
+    cfg = _configure(data, out, trainer, shots, seed, overrides)
     TRAINERS.get(trainer).require_files(cfg)
     split = load_split(cfg)
-    cfg.defrost()
-    cfg.TEST.NO_TEST |= not split.part(cfg.TEST.SPLIT)
-    cfg.freeze()
+    report(ImageReader.from_dict({}, cfg).problems(sample.path for sample in (*split.val, *split.test)))
+    if not split.part(cfg.TEST.SPLIT):
+        cfg = _configure(data, out, trainer, shots, seed, [*overrides, "TEST.NO_TEST", "True"])
     run = Run.for_training(cfg, split)
     evaluation = loop.train(run)
 
@@ -60,6 +51,8 @@ def fit(data: str, out: Path, trainer: str, shots: int | None, seed: int, overri
             f"Accuracy on {len(evaluation.samples):,} held-out images: {evaluation.accuracy:.1f}%",
             f"Zero-shot CLIP on the same images: {_zero_shot_accuracy(run):.1f}%",
         ]
+        if untested := [label for number, label in enumerate(split.labels) if number not in evaluation.totals]:
+            lines.append(f"No image could be spared of: {examples(untested, most=20)}")
     else:
         lines.append("No image was held out, so the accuracy is unknown. With fewer --shots, the rest are tested on.")
     lines.append(f"To use it: domainclip predict {shlex.quote(str(out))} IMAGES --out predictions.csv")
@@ -67,25 +60,22 @@ def fit(data: str, out: Path, trainer: str, shots: int | None, seed: int, overri
     return "\n".join(lines)
 
 
-def _dividing(configure: Callable[..., CfgNode], shots: int | None) -> CfgNode:
-    """The settings that hold images out, if the smallest class can spare some."""
-    whole = configure(SPLIT=(1, 0, 0))
-    with log.console(logging.ERROR):  # the split that is used will give the same warnings
-        split = load_split(configure(SPLIT=(1, 0, 0), NUM_SHOTS=-1))
-        smallest = min(Counter(sample.label for sample in split.train).values(), default=0)
-        validates = TRAINERS.get(whole.TRAINER.NAME).chooses_on_validation or whole.TEST.FINAL_MODEL == "best_val"
-        if split.test:  # the user's own split
-            return whole
-        if shots:
-            share = min(1, max(0.5, shots / smallest))
-        else:
-            share = 0.6 if validates else 0.8 if smallest >= LEAST_TO_SPARE else 1
-        val = (1 - share) / 2 if validates else 0
-        divided = configure(SPLIT=(share, val, 1 - share - val), MOST_TEST_IMAGES=MOST_HELD_OUT)
-        with suppress(DomainClipError):  # a class may be one patient, or copies of one file
-            load_split(divided)
-            return divided
-    return whole
+def _configure(data: str, out: Path, trainer: str, shots: int | None, seed: int, overrides: Sequence[str]) -> CfgNode:
+    """Training comes first. A class gives up only the images that it can spare."""
+    share = 0.5 if shots else 0.8
+    val = (1 - share) / 2 if TRAINERS.get(trainer).chooses_on_validation else 0
+    dataset = {
+        "PATH": data,
+        "NUM_SHOTS": shots or SHOTS,
+        "SPLIT": tuple(round(part, 2) for part in (share, val, 1 - share - val)),
+        "LEAST_TRAIN_IMAGES": shots or LEAST_SHOTS,
+        "MOST_TEST_IMAGES": MOST_HELD_OUT,
+    }
+    args = train.parse(
+        ["--trainer", trainer, f"--seed={seed}", f"--output-dir={out}", "--dataset-config-file", "custom"]
+    )
+    args.overrides = [*chain(*((f"DATASET.{key}", str(value)) for key, value in dataset.items())), *overrides]
+    return train.configure(args, {})
 
 
 def _zero_shot_accuracy(run: Run) -> float:

@@ -21,7 +21,7 @@ from domainclip.data.batches import workers
 from domainclip.data.decoding import Source
 from domainclip.data.formats import is_image
 from domainclip.data.images import ImageReader
-from domainclip.data.listing import walk
+from domainclip.data.listing import examples, walk
 from domainclip.data.names import name_key, readable
 from domainclip.data.transforms import evaluation_transform
 from domainclip.engine.building import load_trainer
@@ -77,6 +77,8 @@ class Model:
         is_subset = set(names) <= set(saved.classes)
         self._columns = [saved.classes.index(name) for name in names] if is_subset else slice(None)
         self.trainer = load_trainer(cfg, saved.classes if is_subset else names, saved).eval()
+        if not is_subset:
+            logger.warning("The model has seen no images of: %s", examples(sorted({*names} - {*saved.classes})))
         self.reader = ImageReader.from_dict(saved.reader or {}, cfg)
         self.image_side: int = saved.training.get("image_side") or max(self.trainer.clip.image.size)
         """Of a typical training image, in pixels."""

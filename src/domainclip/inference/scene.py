@@ -54,6 +54,8 @@ def classify(model: Model, scene: Path, out: Path, window: int = 0, stride: int 
             cells = _classify_cells(model, file, window, stride)
             with replacing(out) as partial:
                 _write_map(model, file, cells, stride, partial)
+        for stale in (f"{out}.ovr", f"{out}.aux.xml"):  # a GIS's overviews and statistics of the earlier map
+            Path(stale).unlink(missing_ok=True)
         _draw_preview(model, out, preview, set(np.unique(cells).tolist()))
     return preview
 
@@ -74,7 +76,11 @@ def _read(model: Model, file: Any, window: Any) -> tuple[Any, NDArray[np.bool_]]
         raster, bands = read_raster(file, model.reader.bands, window)
     except DomainClipError as error:
         raise DomainClipError(f"Cannot read {file.name}: {error}.") from error
-    return raster, file.read_masks(bands, window=window).any(axis=0) & np.isfinite(raster.values).any(axis=-1)
+    valid = file.read_masks(bands, window=window).any(axis=0)
+    if any(flag.name == "alpha" for flag in file.mask_flag_enums[0]):
+        # GDAL takes a fourth band for opacity, but it is as often near infrared, which is 0 over water.
+        valid |= ~((raster.values == 0).all(axis=-1) | (raster.values == np.iinfo(file.dtypes[0]).max).all(axis=-1))
+    return raster, valid & np.isfinite(raster.values).any(axis=-1)
 
 
 def _classify_cells(model: Model, file: Any, window: int, stride: int) -> NDArray[Any]:

@@ -6,6 +6,7 @@ evened out by optimal transport, and then no further than the model's doubt can 
 """
 
 import logging
+import math
 
 import torch
 from torch import Tensor
@@ -17,13 +18,16 @@ logger = logging.getLogger(__name__)
 
 # Chosen on validation images; docs/own-model.md has the figures.
 ROUNDS, RIDGE, VOTE, SHARES_IN_VOTE, DOUBT, MOST_REGRET = 4, 1.0, 1.5, 0.5, 2.0, 0.035
-LEAST_IMAGES_PER_CLASS = 5
+LEAST_IMAGES_PER_CLASS, MOST_ENTROPY = 5, 0.5
 
 
 def refine(logits: Tensor, features: Tensor) -> Tensor:
     """New logits, from [images, classes] and [images, width]."""
     if len(logits) < LEAST_IMAGES_PER_CLASS * logits.shape[1]:
         logger.warning("With under %d images for each class, each is classified on its own.", LEAST_IMAGES_PER_CLASS)
+        return logits
+    if torch.special.entr(logits.softmax(dim=1)).sum(dim=1).mean() > MOST_ENTROPY * math.log(logits.shape[1]):
+        logger.warning("The model is too unsure for its guesses to inform each other, so each stands on its own.")
         return logits
     x = F.normalize(features, dim=-1)
     x = F.normalize(x - x.mean(dim=0), dim=-1)

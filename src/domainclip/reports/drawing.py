@@ -22,9 +22,13 @@ _STYLE: Any = {
     "axes.spines.right": False,
     "legend.frameon": False,
     "legend.fontsize": 7,
+    "legend.columnspacing": 1.0,
+    "legend.handletextpad": 0.4,
     "lines.linewidth": 1.2,
     "lines.markersize": 3.5,
     "pdf.fonttype": 42,
+    "savefig.bbox": "tight",  # a legend of long names may be wider than the panels
+    "savefig.pad_inches": 0.03,
     "savefig.dpi": 250,
     "text.parse_math": False,  # a $ in a class name is a $
 }

@@ -1,7 +1,9 @@
 """The figures that are drawn from results and training curves."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -17,12 +19,13 @@ from domainclip.reports.table import AVERAGE, Row, Table
 def draw(table: Table, root: str, stem: Path) -> None:
     rows = [row for row in table.rows if row.cells]
     with drawing(*pdf_and_png(stem)) as figure:
+        if rows[0].remark and all(row.remark == rows[0].remark for row in rows):
+            figure.suptitle(wrapped(f"With {rows[0].remark}", 70), fontsize=7)
+            rows = [replace(row, remark="") for row in rows]
         if table.grid.figure in probes.FIGURES:
             probes.FIGURES[table.grid.figure](figure, rows, root)
         else:
-            {"shots": shots, "bars": bars, "alignment": alignment, "adapters": adapters}[table.grid.figure](
-                figure, table, rows
-            )
+            _FIGURES[table.grid.figure](figure, table, rows)
 
 
 def shots(figure: Figure, table: Table, rows: list[Row]) -> None:
@@ -104,10 +107,10 @@ def adapters(figure: Figure, table: Table, rows: list[Row]) -> None:
     changed = [" ".join(flatten(row.method.settings)) if row.method else "" for row in rows]
     left, right = panels(figure, 1, 2, (PAGE, 2.6), sharey=True)[0]
 
-    def points(axes: object, chosen: list[int], at: list[int]) -> None:
+    def points(axes: Any, chosen: list[int], at: list[int]) -> None:
         cells = [rows[index].cells[place] for index in chosen]
         means, spreads = [cell.mean for cell in cells], [cell.deviation or 0 for cell in cells]
-        axes.errorbar(at, means, spreads, capsize=2, elinewidth=0.7, linestyle="", **style(0))  # type: ignore[attr-defined]
+        axes.errorbar(at, means, spreads, capsize=2, elinewidth=0.7, linestyle="", **style(0))
 
     counted = [index for index, keys in enumerate(changed) if "ATTENTION_FROM" not in keys]
     points(left, counted, list(range(len(counted))))
@@ -124,4 +127,8 @@ def adapters(figure: Figure, table: Table, rows: list[Row]) -> None:
     points(right, started, blocks)
     right.set(xlabel="First block with cross-modal attention", xticks=blocks)
     right.tick_params(labelleft=True)
-    figure.suptitle(f"{place[0].upper()}, {place[1]}", fontsize=8)
+    for axes in (left, right):
+        axes.set_title(f"{place[0].upper()}, {place[1]}")
+
+
+_FIGURES = {"shots": shots, "bars": bars, "alignment": alignment, "adapters": adapters}

@@ -116,9 +116,13 @@ def _rows_of(method: Method, entries: list[Entry], grid: Grid, find: Callable[[E
             weights = ", ".join(f"{role} weights {digest}" for role, digest in found.results["frozen"].items())
             seeds = groups[remark, f"{found.results['precision']}, {weights}"][entry.dataset, entry.column]
             twin = seeds.setdefault(entry.experiment.seed, found)
+            first = next(iter(seeds.values()))
             require(
                 twin.results["split_fingerprint"] == found.results["split_fingerprint"],
                 f"{twin.folder} and {found.folder} have the same settings and seed, but not the same images.",
+            )
+            require(
+                _tested(first) == _tested(found), f"{first.folder} and {found.folder} were tested on different data."
             )
     asked = list(dict.fromkeys((entry.dataset, entry.column) for entry in entries))
     remarks = [remark for remark, _ in groups]
@@ -127,6 +131,11 @@ def _rows_of(method: Method, entries: list[Entry], grid: Grid, find: Callable[[E
         remark_parts = [remark, more] if remarks.count(remark) > 1 else [remark]
         rows.append(_row(method, ", ".join(filter(None, remark_parts)), dict(runs), asked, grid))
     return rows
+
+
+def _tested(run: Found) -> tuple[int, list[str]]:
+    """What the seeds of a cell have in common. Their fingerprints differ with their shots."""
+    return run.results["total"], list(run.results["per_class_accuracy"])
 
 
 def _short(key: str) -> str:
