@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -37,7 +38,8 @@ class LinearProbe(Trainer):
 
         @cache
         def fit(exponent: float) -> Any:
-            with warnings.catch_warnings(action="ignore", category=UserWarning):  # of few images, or no convergence
+            # It would warn of few images and of slow convergence. Its two thread pools only hinder each other.
+            with warnings.catch_warnings(action="ignore", category=UserWarning), threadpool_limits(1):
                 return LogisticRegression(C=10.0**exponent, max_iter=1000).fit(*train)
 
         def accuracy(exponent: float) -> float:

@@ -1,4 +1,4 @@
-"""OTAT, optimal transport adapter tuning (arXiv:2503.14938). docs/otat.md says how open points are read."""
+"""OTAT, optimal transport adapter tuning (arXiv:2503.14938). docs/departures.md says how open points are read."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial

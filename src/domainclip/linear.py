@@ -34,14 +34,18 @@ class PackedLinear(nn.Module):
         return PackedLinear(self.packed.to_dense().T)
 
     def forward(self, x: Tensor) -> Tensor:
-        return _PackedProduct.apply(x.to(self.packed.dtype), self)
+        x = x.to(self.packed.dtype)
+        return _PackedProduct.apply(x, self) if x.requires_grad else self.product(x)
+
+    def product(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
 
 
 class _PackedProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, linear: PackedLinear) -> Tensor:
         ctx.linear = linear
-        return torch.ops.mkldnn._linear_pointwise(x, linear.packed, linear.bias, "none", [], "")
+        return linear.product(x)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:

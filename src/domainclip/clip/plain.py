@@ -56,9 +56,10 @@ class PlainTextTower(TextTower):
         model = self.model
         padded = [[*sentence, *[0] * (model.context_length - len(sentence))] for sentence in sentences.ids]
         ids = torch.tensor(padded, device=self.precision.device)
+        slots = torch.where(ids < 0)
 
         def with_prompt(stream: Tensor, prompt: Tensor) -> Tensor:
-            return torch.where(ids[..., None] < 0, prompt[0, (-1 - ids).clamp(min=0)], stream)
+            return stream.index_put(slots, prompt[0, -1 - ids[slots]].to(stream.dtype))
 
         with self.precision.autocast():
             stream = model.token_embedding(ids.clamp(min=0))
@@ -80,6 +81,6 @@ def _run_block(block: Any, stream: Tensor, added: Branches, mask: Tensor | None)
         update = attention.out_proj(attended.transpose(1, 2).flatten(2))
     else:
         update = attention(normed, attn_mask=mask)
-    stream = stream + update + (added.beside_attention(stream) if added.beside_attention else 0)
-    beside_mlp = sum(branch(stream) for branch in (added.beside_mlp, added.per_class) if branch)
-    return stream + block.mlp(block.ln_2(stream)) + beside_mlp
+    stream = sum((branch(stream) for branch in [added.beside_attention] if branch), stream + update)
+    beside_mlp = (branch(stream) for branch in (added.beside_mlp, added.per_class) if branch)
+    return sum(beside_mlp, stream + block.mlp(block.ln_2(stream)))
