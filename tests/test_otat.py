@@ -165,9 +165,9 @@ def test_ablations_change_the_parts_and_the_terms(config):
 
     parts, terms = parts_and_terms(IMAGE_ADAPTERS=1, TEXT_ADAPTERS=2, ATTENTION_FROM=9, EAW_LOSS=False)
     assert [parts[name] for name in ("image_mlp", "text_attention", "text_mlp")] == [["8"], ["7", "8"], []]
-    assert (parts["cross_modal"], terms) == (["8"], {"loss", "cos", "ota"})
+    assert (parts["cross_modal"], terms) == (["8"], {"loss", "cos", "ota", "mnn"})
     parts, terms = parts_and_terms(OT_LOSS=False, OTA_STRUCTURE=False, EAW_LOSS=False, SHARED_ADAPTERS=True)
-    assert (len(parts["text_mlp"]), parts["cross_modal"], terms) == (9, [], {"loss", "cos"})
+    assert (len(parts["text_mlp"]), parts["cross_modal"], terms) == (9, [], {"loss", "cos", "mnn"})
     assert "image_mlp" not in parts
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import ot
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
@@ -26,6 +26,7 @@ def reference(cost, sharpness):
 
 
 @given(seed=st.integers(0, 1000))
+@example(seed=429)  # slow to converge
 def test_plans_and_distances_match_pot(seed):
     costs, is_token = problems(seed, pairs=3)
     plans = sinkhorn(costs, is_token)

@@ -14,7 +14,9 @@ _package_logger = logging.getLogger("domainclip")
 
 class _AboveProgressBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record))
+        # Whole lines, at once: the processes of a sweep share one output.
+        tqdm.write(f"{self.format(record)}\n", end="")
+        sys.stdout.flush()
 
 
 class _NoTerminal(io.TextIOWrapper):

@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> None:
     for number, (job, failure, _) in enumerate(_outcomes(todo, args) if todo else (), start=1):
         results = None if failure else read_results(job.folder)
         news = f"FAILED. {failure}" if failure else f"{results['accuracy']:.1f}%" if results else "done"
-        print(f"[{number}/{count}] {job.folder}: {news}", flush=True)
+        print(f"[{number}/{count}] {job.folder}: {news}\n", end="", flush=True)
         failures += bool(failure)
     problems = report.write(chosen, args.root, [args.output_dir], args.output_dir / "reports")
     if failures:

@@ -14,7 +14,7 @@ def sinkhorn(
     weights: Tensor | None = None,
     *,
     sharpness: float = 10.0,
-    threshold: float = 1e-4,
+    threshold: float = 5e-5,
     max_rounds: int = 100,
 ) -> Tensor:
     """The plans T = diag(q) exp(-sharpness * cost) diag(p) with the given marginals (OTAT, eqs. 17-19).
