@@ -61,7 +61,7 @@ def test_the_stopping_rule_and_the_cap_are_the_papers():
         p = (1 / 196) / (kernel.T @ q)
         q = (1 / 9) / (kernel @ p)
         plans.append(q[:, None] * kernel * p)
-    stopped = next(plan for before, plan in pairwise(plans) if (plan - before).norm() < 1e-4)
+    stopped = next(plan for before, plan in pairwise(plans) if (plan - before).norm() < 5e-5)
     torch.testing.assert_close(sinkhorn(cost), stopped, atol=1e-12, rtol=0)
     torch.testing.assert_close(sinkhorn(cost, threshold=0, max_rounds=3), plans[2], atol=1e-12, rtol=0)
 
