@@ -11,17 +11,15 @@ from tiny import COLOURS, results, values, write_images
 from torch.nn import functional as F
 
 from domainclip.commands import train as command
-from domainclip.data.splits import load_split
 from domainclip.engine import Batch
-from domainclip.engine.run import Run
+from domainclip.engine.launch import prepare
 
 
 @pytest.fixture
 def learner(arguments, tmp_path):
     def build(name, **settings):
         words = arguments(name, tmp_path, **{f"TRAINER.{name.upper()}.PREC": "fp32", "USE_CUDA": False}, **settings)
-        cfg = command.configure(command.parse(words), {})
-        return Run.for_training(cfg, load_split(cfg)).learner
+        return prepare(command.spec_of(command.parse(words))).learner
 
     return build
 

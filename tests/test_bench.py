@@ -35,7 +35,7 @@ def test_without_a_network_the_weights_are_random(tmp_path, monkeypatch):
     monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, "ViT-B-16-quickgelu", CLIP_CONFIG)
     with monkeypatch.context() as patch:
         patch.setattr(Clip, "load", offline)
-        settings = workload.provide_weights(tmp_path, {}, needs_encoder=False, random=False)
+        settings = workload.provide_weights(tmp_path, {}, trainers=[], random=False)
     assert Clip.load("ViT-B/16", Precision.choose(), settings["MODEL.BACKBONE.WEIGHTS"]).embed_dim == 32
 
 

@@ -1,8 +1,7 @@
 import pytest
 from yacs.config import CfgNode
 
-from domainclip import settings
-from domainclip.config import SHIPPED, build_config, flatten, read_config_file, set_default
+from domainclip.config import SHIPPED, build_config, defaults, flatten, read_config_file, set_default
 from domainclip.engine.optimizer import learning_rate
 from domainclip.errors import DomainClipError
 from domainclip.registry import TRAINERS
@@ -23,7 +22,7 @@ def test_shipped_configs_load_by_name(path):
     assert layer[1] == read_config_file(f"{path.parent.name}/{path.stem}", "trainers")[1]
     assert build_config([layer, ("", {"TRAINER.NAME": path.parent.name})]).INPUT.INTERPOLATION == "bicubic"
     hosts = CfgNode()  # Dassl reads the file with yacs, which takes no 300 for 300.0
-    for key, value in settings.defaults().items():
+    for key, value in defaults().items():
         set_default(hosts, key, value)
     hosts.merge_from_file(path)
 

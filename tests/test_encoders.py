@@ -13,8 +13,8 @@ from torch.nn import functional as F
 from domainclip.clip import Clip
 from domainclip.config import build_config
 from domainclip.encoders import medsam, rsmae
-from domainclip.encoders.encoder import DomainEncoder, find_weights
-from domainclip.encoders.names import encoder_name
+from domainclip.encoders.encoder import DomainEncoder
+from domainclip.encoders.names import encoder_name, find_weights
 from domainclip.errors import DomainClipError
 from domainclip.precision import Precision
 
@@ -124,14 +124,20 @@ def test_a_timm_model_gives_its_mean_patch_token_on_its_own_normalisation(archit
     )
 
 
-def test_the_default_is_the_papers_encoder_for_the_domain():
-    assert [encoder_name("auto", name) for name in ("UCM", "btmri", "Digits")] == ["rsmae_vit", "medsam", "dinov2"]
-    assert encoder_name("vitae", "BTMRI") == "rsmae_vitae"
+def test_auto_is_the_papers_encoder_once_its_file_is_there(tmp_path):
+    def names(asked):
+        return [encoder_name(asked, name, str(tmp_path)) for name in ("UCM", "btmri", "Digits")]
+
+    assert (names("auto"), names("paper")) == (["dinov2"] * 3, ["rsmae_vit", "medsam", "dinov2"])
+    (tmp_path / "weights").mkdir()
+    for file in (rsmae.FILES["rsmae_vit"][0], medsam.FILE):
+        (tmp_path / "weights" / file).touch()
+    assert (names("auto"), names("vitae")) == (names("paper"), ["rsmae_vitae"] * 3)
 
 
 def test_missing_weights_stop_the_run_before_any_download(train, tmp_path):
     with pytest.raises(SystemExit) as stop:
-        train("DCPL", tmp_path / "out", "--root", tmp_path, **{"DATASET.NAME": "UCM", "TRAINER.DCPL.ENCODER": "auto"})
+        train("DCPL", tmp_path / "out", "--root", tmp_path, **{"DATASET.NAME": "UCM", "TRAINER.DCPL.ENCODER": "vit"})
     for advice in ("https://1drv.ms/", str(tmp_path / "weights/vit-b-checkpoint-1599.pth"), "LSDM=dinov2 bash"):
         assert advice in str(stop.value)
     assert not list(tmp_path.iterdir())

@@ -3,23 +3,23 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
 from tiny import assert_same_run, write_clip, write_images
 
+from domainclip.cache import FILE, Cache
 from domainclip.clip.image import ImageTower
 from domainclip.data.images import ImageReader
 from domainclip.encoders.encoder import DomainEncoder
-from domainclip.features import FeatureCache, KeyedImages
+from domainclip.features import FeatureCache, ImageFiles
 from domainclip.precision import Precision
 
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("DOMAINCLIP_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache/features-v1"
+    return tmp_path / "cache"
 
 
 def count_images(monkeypatch, owner, name):
@@ -38,7 +38,7 @@ def test_a_second_run_encodes_nothing_and_ends_the_same(name, train, cache, tmp_
     monkeypatch.setattr(ImageReader, "__call__", lambda self, path: opened.append(path) or read(self, path))
     assert_same_run(first, train(name, tmp_path / "second"))
     assert encoded == [1]
-    assert len(opened) < 10  # a few are opened for their size
+    assert not opened
     shutil.rmtree(cache)
     assert_same_run(first, train(name, tmp_path / "third"))
 
@@ -93,7 +93,7 @@ def new_cache():
 
 def keyed(numbers):
     pixels = torch.tensor(numbers).float().view(-1, 1, 1, 1).repeat(1, 3, 2, 2)
-    return KeyedImages.deferred([f"key{number}" for number in numbers], lambda: pixels)
+    return ImageFiles([f"key{number}" for number in numbers], lambda: pixels)
 
 
 def test_runs_fill_it_at_once_while_it_is_deleted_and_damaged(cache):
@@ -108,25 +108,40 @@ def test_runs_fill_it_at_once_while_it_is_deleted_and_damaged(cache):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(work, (0, 5, 11)))
     work(1)
-    for file in cache.rglob("*.safetensors"):
-        file.write_bytes(file.read_bytes()[:-5])
-    work(2)
+    file = cache / FILE
+    for damage in (lambda data: data[:-5000], lambda data: data.replace(b"\x80?", b"\x80>"), lambda _: b"text" * 99):
+        file.write_bytes(damage(file.read_bytes()))
+        work(2)
+    assert file.read_bytes().startswith(b"SQLite")
 
 
 def test_a_cache_that_cannot_be_written_costs_a_warning(cache, caplog):
-    Path(cache.parent).write_text("a file in its place")
+    cache.write_text("a file in its place")
     assert new_cache()(keyed([3]))[0].tolist() == [3, 3, 3]
     assert "cannot be cached" in caplog.text
 
 
-def test_a_trainer_may_treat_the_batch_as_any_tensor(cache):
-    features, images = new_cache(), keyed([1, 2])
+def test_only_the_unchanged_pixels_of_files_are_looked_up(cache):
+    features, images = new_cache(), keyed([1, 2]).pixels
+    assert type(images) is torch.Tensor
     features(images)
-    assert (images.shape, len(images), images.device.type) == ((2, 3, 2, 2), 2, "cpu")
+    assert features(ImageFiles(["key1", "key2"], decode=None))[:, 0].tolist() == [1, 2]
     assert features(torch.cat([images, 2 * images]))[:, 0].tolist() == [1, 2, 2, 4]
     images += 1
     assert features(images)[:, 0].tolist() == [2, 3]
-    changed_in_place = keyed([1, 5])
+    changed_in_place = keyed([1, 5]).pixels
     changed_in_place[0] = 7
     assert features(changed_in_place)[:, 0].tolist() == [7, 5]
     assert features(keyed([1, 5]))[:, 0].tolist() == [1, 5]
+
+
+def test_the_cache_is_bounded_and_keeps_what_is_in_use(cache, monkeypatch):
+    monkeypatch.setenv("DOMAINCLIP_CACHE_MB", "1")
+    store = Cache("kind")
+    for day in range(30):
+        monkeypatch.setattr("domainclip.cache._today", lambda day=day: day)
+        assert bool(store.read(["0-0"])) == (day > 0)
+        store.write({f"{day}-{number}": bytes(10_000) for number in range(10)})
+    assert (cache / FILE).stat().st_size < 1.2e6
+    assert store.read(["0-0", "0-1", "29-9"]).keys() == {"0-0", "29-9"}
+    assert not Cache("another kind").read(["0-0"])

@@ -137,7 +137,7 @@ def test_predict_replaces_only_its_own_files(folder, data_root, tmp_path):
         main(["predict", str(folder), str(data_root / "custom" / image), "--out", str(tmp_path / out)])
 
     (tmp_path / "labels.csv").write_text("path,label\na.png,sand\n")
-    with pytest.raises(SystemExit, match="is not from this command"):
+    with pytest.raises(SystemExit, match=r"labels\.csv is not a file that domainclip recorded"):
         predict("sand", "labels.csv")
     predict("sand", "out.csv")
     predict("snow", "out.csv")
@@ -199,7 +199,7 @@ def test_explain_finds_the_matching_half(model, folder, data_root, tmp_path, mon
     for _ in range(2):
         main(["explain", str(folder), "a $x^$.png"])
     assert Image.open("a $x^$_explained.png").width > 1000
-    with pytest.raises(SystemExit, match="is no figure of domainclip's"):
+    with pytest.raises(SystemExit, match="is not a file that domainclip recorded"):
         main(["explain", str(folder), "a $x^$.png", "--out", "a $x^$.png"])
 
 

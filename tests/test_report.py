@@ -58,11 +58,18 @@ def test_means_deviations_and_averages(tmp_path):
 
 def test_other_settings_are_labelled_and_never_averaged(tmp_path):
     own, other, third = tmp_path / "own", tmp_path / "other", tmp_path / "third"
-    finish(own, "dcpl/table5", "DCPL", "ucm", [10, 10])
+    finish(own, "dcpl/table5", "DCPL", "ucm", [10, 10], {"TRAINER.DCPL.ENCODER": "vit"})
     finish(own, "dcpl/table5", "DCPL", "ucm", [20, 20], {"TRAINER.DCPL.ENCODER": "dinov2"})
     finish(own, "dcpl/table5", "Baseline+VC", "ucm", [30, 30], {"TRAINER.DCPL.ENCODER": "dinov2"})
     finish(own, "dcpl/table5", "Baseline", "ucm", [40, 40])
-    finish(other, "dcpl/table5", "DCPL", "ucm", [50] * 4, {"MODEL.BACKBONE.NAME": "ViT-B/32", "OPTIM.LR": "0.1"})
+    finish(
+        other,
+        "dcpl/table5",
+        "DCPL",
+        "ucm",
+        [50] * 4,
+        {"TRAINER.DCPL.ENCODER": "vit", "MODEL.BACKBONE.NAME": "ViT-B/32", "OPTIM.LR": "0.1"},
+    )
     finish(third, "dcpl/table5", "Baseline", "ucm", [60] * 4, frozen={"backbone": "c"})
     cells = report(own, "dcpl/table5", "--also", other, "--also", third)
     assert {key[:2]: float(cell["mean"]) for key, cell in cells.items() if cell["mean"] and key[3] == "HM"} == {

@@ -15,7 +15,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from tiny import assert_same_run, results, values, write_clip, write_encoder, write_images
 
-from domainclip.data import batches
+from domainclip.data import loading
 from domainclip.engine.learner import Learner
 from domainclip.engine.model_file import find_model
 
@@ -47,7 +47,7 @@ def test_zero_is_a_seed(train, coop, tmp_path):
 
 
 def test_workers_do_not_change_the_result(train, coop, tmp_path, monkeypatch):
-    monkeypatch.setattr(batches, "workers", lambda *_: 2)
+    monkeypatch.setattr(loading, "workers", lambda *_: 2)
     assert_same_run(coop, train("CoOp", tmp_path))
 
 
@@ -111,7 +111,7 @@ def test_a_finished_run_is_not_trained_again_even_after_its_data_moved(train, co
 
 
 def test_a_folder_with_another_run_is_refused(train, coop, tmp_path):
-    before = {file.name: file.read_bytes() for file in coop.glob("*.*")}
+    before = {file.name: file.read_bytes() for file in coop.glob("[!.]*.*")}
     with pytest.raises(SystemExit, match=r"holds another run: OPTIM\.LR is 0\.1 now and was 0\.002\."):
         train("CoOp", coop, **{"OPTIM.LR": 0.1})
     with pytest.raises(SystemExit, match="the data's fingerprint is"):
@@ -120,7 +120,7 @@ def test_a_folder_with_another_run_is_refused(train, coop, tmp_path):
         train("CoOp", coop, "--backbone", write_clip(tmp_path / "clip", seed=1))
     with pytest.raises(SystemExit, match="SEED is 2 now and was 1"):
         train("CoOp", tmp_path / "other", "--resume", coop, "--seed", 2)
-    assert before == {file.name: file.read_bytes() for file in coop.glob("*.*")}
+    assert before == {file.name: file.read_bytes() for file in coop.glob("[!.]*.*")}
 
 
 def test_a_folder_in_use_is_refused(train, tmp_path):

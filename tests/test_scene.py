@@ -83,9 +83,9 @@ def test_a_map_replaces_only_an_earlier_map(make_map, tmp_path):
     (tmp_path / "map.tif.ovr").write_bytes(b"of the earlier map")
     make_map(scene).close()
     assert not (tmp_path / "map.tif.ovr").exists()
-    with pytest.raises(SystemExit, match="is no map of domainclip's"):
+    with pytest.raises(SystemExit, match=r"scene\.tif is not a file that domainclip recorded"):
         make_map(scene, out="scene.tif")
     Image.new("RGB", (4, 4)).save(tmp_path / "photo.png")
-    with pytest.raises(SystemExit, match=r"would replace .*photo\.png"):
+    with pytest.raises(SystemExit, match=r"photo\.png is not a file that domainclip recorded"):
         make_map(scene, out="photo.tif")
     assert scene.read_bytes() == before

@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 from tiny import results, write_images
 
-from domainclip.commands import main, train
-from domainclip.experiments import script as experiment
+from domainclip.commands import main
+from domainclip.commands import script as experiment
+from domainclip.engine import launch
 
 CHECKOUT = Path(__file__).parents[1]
 
@@ -28,15 +29,15 @@ def script(tmp_path, data_root, backbone, encoder, monkeypatch):
     def run(name, *words, **variables):
         paths = {"PYTHON": str(recorder), "DATA": str(data_root), "OUTPUT": str(tmp_path / "out put")}
         tiny = ["MODEL.BACKBONE.NAME", backbone, "OPTIM.MAX_EPOCH", "1", "DATALOADER.NUM_WORKERS", "0"]
-        folders, launch = [], train.launch
+        folders, real = [], launch.launch
         with monkeypatch.context() as patch:
             for variable, value in (paths | {"LSDM": encoder} | variables).items():
                 patch.setenv(variable, value)
-            patch.setattr(train, "launch", lambda args: folders.append(Path(args.OUTPUT_DIR)) or launch(args))
+            patch.setattr(launch, "launch", lambda spec: folders.append(real(spec).folder.path))
             module, *arguments = json.loads(
                 subprocess.check_output(["bash", CHECKOUT / "scripts" / name, *words, *tiny])
             )
-            {"domainclip": main, "domainclip.experiments.script": experiment.main}[module](arguments)
+            {"domainclip": main, "domainclip.commands.script": experiment.main}[module](arguments)
         return folders
 
     return run

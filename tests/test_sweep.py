@@ -87,7 +87,7 @@ def test_a_dry_run_lists_commands_and_writes_nothing(tmp_path, capsys):
     narrow = ["--datasets", "ucm,aid", "--methods", "coop", "--shots", "1,4,32", "--seeds", "2"]
     main(["sweep", "otat/table1", *narrow, "--output-dir", str(tmp_path / "o; ut"), "--dry-run"])
     head, *commands = capsys.readouterr().out.splitlines()
-    configs = [train.configure(train.parse(shlex.split(command)[2:]), {}) for command in commands]
+    configs = [train.spec_of(train.parse(shlex.split(command)[2:])).configure() for command in commands]
     assert head == "# 6 runs: 0 finished, 6 to do"
     assert [cfg.OPTIM.MAX_EPOCH for cfg in configs] == [50, 100, 200] * 2
     assert str(tmp_path / "o; ut/fewshot/ucm/shots_1/CoOp/vit_b16_ep50/seed2") == configs[0].OUTPUT_DIR

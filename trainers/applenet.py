@@ -1,18 +1,25 @@
 """APPLeNet (Singha et al., 2023), as in its code: CoCoOp with a shift that reads every block of the image tower."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from domainclip.engine import Batch
+from domainclip.engine import Batch, Images, Setting
 from domainclip.registry import TRAINERS
 
 from .cocoop import ShiftedContext
+from .coop import CTX_INIT, N_CTX
 
 
 @TRAINERS.register
 class APPLeNet(ShiftedContext):
-    defaults = {"N_CTX": 4, "CTX_INIT": "a photo of a", "REDUNDANCY_WEIGHT": 0.05}
+    defaults = {
+        "N_CTX": replace(N_CTX, default=4),
+        "CTX_INIT": replace(CTX_INIT, default="a photo of a"),
+        "REDUNDANCY_WEIGHT": Setting(0.05, "The weight of the context redundancy penalty."),
+    }
     recipe = "APPLeNet/vit_b16_c4_ep100_batch4"
 
     def build(self) -> None:
@@ -28,7 +35,7 @@ class APPLeNet(ShiftedContext):
         features, outputs = self.clip.image.with_block_outputs(images)
         return torch.cat([features, *(output.mean(dim=1) for output in outputs)], dim=-1)
 
-    def features_and_context(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def features_and_context(self, images: Images) -> tuple[Tensor, Tensor]:
         features, *means = self.encode(images).split(
             [self.clip.embed_dim, *(net.in_features for net in self.levels)], 1
         )

@@ -3,7 +3,7 @@
 It has a closed form, so there are no training steps and nothing to choose on validation images.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from yacs.config import CfgNode
 
-from domainclip.engine import Trainer, TrainingData
-from domainclip.errors import require, require_choice
+from domainclip.engine import Images, Setting, Trainer, TrainingData, cached_in_eval, takes_files
+from domainclip.errors import require
 from domainclip.registry import TRAINERS
 
 
@@ -31,13 +31,13 @@ class View(NamedTuple):
 
 
 class Domain(NamedTuple):
-    signs: tuple[str, ...]  # what CLIP takes its images for
+    signs: tuple[str, ...]  # captions by which CLIP recognises this kind of image
     templates: tuple[str, ...]
-    views: tuple[View, ...]  # all are fitted to, and the first two are averaged in a prediction
-    sharpness: float  # from the regression's scores to logits
+    views: tuple[View, ...]  # the regression is fitted to all; a prediction averages the first two
+    sharpness: float  # the factor that turns the regression's scores into logits
 
 
-DOMAINS = {  # a model stores the place of its domain here
+DOMAINS = {  # a saved model stores an index into this, so new entries go at the end
     "overhead": Domain(
         ("a satellite image.", "an aerial photo."),
         (
@@ -58,7 +58,7 @@ DOMAINS = {  # a model stores the place of its domain here
     "other": Domain(
         ("a photo.", "a drawing.", "a medical scan.", "an x-ray image.", "a microscope image."),
         ("a photo of a {}.",),
-        (View(), View(zoomed=True)),  # left and right may be what tells the classes apart
+        (View(), View(zoomed=True)),  # no flips, as left and right may be what tells the classes apart
         sharpness=6,
     ),
 }
@@ -67,9 +67,14 @@ DEPTHS = (3, 4, 5, 6)  # in sixths of the tower
 
 @TRAINERS.register
 class Blend(Trainer):
-    defaults = {"DOMAIN": "auto", "RIDGE": 0.2, "COSINE_WEIGHT": 3.0, "PROBABILITY_WEIGHT": 0.15, "TEST_VIEWS": 2}
+    defaults = {
+        "DOMAIN": Setting("auto", "The kind of image. `auto` lets CLIP tell.", choices=("auto", *DOMAINS)),
+        "RIDGE": Setting(0.2, "The penalty of the ridge regression.", above=0),
+        "COSINE_WEIGHT": Setting(3.0, "The weight of the zero-shot cosines in the first score."),
+        "PROBABILITY_WEIGHT": Setting(0.15, "The weight of the zero-shot probabilities in the first score."),
+        "TEST_VIEWS": Setting(2, "Views per prediction. 1 is twice as fast.", at_least=1, below=3, free_at_test=True),
+    }
     recipe = "Blend/vit_b16"
-    free_at_test = ("PREC", "TEST_VIEWS")
 
     domain_number: Tensor
     mean: Tensor
@@ -77,10 +82,6 @@ class Blend(Trainer):
 
     @classmethod
     def settle(cls, cfg: CfgNode) -> None:
-        options = cfg.TRAINER.BLEND
-        require_choice("TRAINER.BLEND.DOMAIN", options.DOMAIN, ("auto", *DOMAINS))
-        require(options.RIDGE > 0, f"TRAINER.BLEND.RIDGE is {options.RIDGE}, but must be above 0.")
-        require(options.TEST_VIEWS in (1, 2), f"TRAINER.BLEND.TEST_VIEWS is {options.TEST_VIEWS}, but must be 1 or 2.")
         require(not cfg.EPISODES.WAYS, "Blend fits all classes at once, so it takes no episodes.")
 
     def build(self) -> None:
@@ -98,17 +99,19 @@ class Blend(Trainer):
         name, self.domain = list(DOMAINS.items())[int(self.domain_number)]
         if self.mean.any():  # until it is fitted, the domain is not known
             self.facts["domain"] = name
-        self.text = self.class_features(self.fitted_classes)
-        self.other_text = None if classes == self.fitted_classes else self.class_features(classes)
+
+    @cached_in_eval
+    def fitted_text(self) -> Tensor:
+        return self.class_features(self.fitted_classes)
+
+    @cached_in_eval
+    def asked_text(self) -> Tensor:
+        return self.class_features(self.classes)
 
     def class_features(self, classes: Sequence[str]) -> Tensor:
         return F.normalize(
             torch.stack([self.text_features(own, classes) for own in self.domain.templates]).sum(0), dim=-1
         )
-
-    def load_values(self, values: Mapping[str, Tensor], source: str) -> None:
-        super().load_values(values, source)
-        self.bind(self.classes)  # with the saved domain's templates
 
     def text_features(self, template: str, names: Sequence[str]) -> Tensor:
         return F.normalize(self.clip.text(self.clip.text.fill(template, names)), dim=-1)
@@ -131,7 +134,7 @@ class Blend(Trainer):
         x = F.pad(x, (0, 1), value=1)
         missing = F.one_hot(data.labels.repeat(len(views)), len(self.classes)) - self.prior(image)
         ridge = self.options.RIDGE * len(views) * torch.eye(min(x.shape), device=x.device)
-        if len(x) < x.shape[1]:  # the same solution, from the smaller system
+        if len(x) < x.shape[1]:  # the dual form gives the same solution from a smaller system
             self.weight = x.T @ torch.linalg.solve(x @ x.T + ridge, missing)
         else:
             self.weight = torch.linalg.solve(x.T @ x + ridge, x.T @ missing)
@@ -141,28 +144,29 @@ class Blend(Trainer):
         return max(DOMAINS, key=lambda name: float((self.text_features("{}", DOMAINS[name].signs) @ image).max()))
 
     def inputs(self, described: Tensor) -> tuple[Tensor, Tensor]:
-        """The regression's input, and the image feature. Neither holds what all the images have in common."""
+        """The regression's input and the image feature, both with the training mean subtracted."""
         groups = (described - self.mean).split(self.widths, dim=-1)
         x = torch.cat([F.normalize(group, dim=-1) for group in groups], dim=-1) / len(groups) ** 0.5
         return x, groups[0]
 
     def prior(self, image: Tensor) -> Tensor:
-        options, cosines = self.options, image @ self.text.T
+        options, cosines = self.options, image @ self.fitted_text().T
         probabilities = (self.clip.logit_scale * cosines).softmax(dim=-1)
         return options.COSINE_WEIGHT * (cosines - cosines.mean(-1, True)) + options.PROBABILITY_WEIGHT * probabilities
 
-    def logits_and_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
+    def logits_and_features(self, images: Images) -> tuple[Tensor, Tensor]:
         views = self.domain.views[: self.options.TEST_VIEWS]
         x, image = self.inputs(torch.stack([self.extractors[view](images) for view in views]).mean(dim=0))
         fitted = self.domain.sharpness * (self.prior(image) + x @ self.weight[:-1] + self.weight[-1])
-        if self.other_text is None:
+        if self.classes == self.fitted_classes:
             return fitted, x
-        # The names decide how likely the fitted classes are together, and the fit how they share that.
-        logits = self.clip.logit_scale * image @ self.other_text.T
+        # Zero-shot scores set the total probability of the fitted classes; the regression divides it among them.
+        logits = self.clip.logit_scale * image @ self.asked_text().T
         if known := [at for at, name in enumerate(self.classes) if name in self.fitted_classes]:
             shares = fitted[:, [self.fitted_classes.index(self.classes[at]) for at in known]].log_softmax(dim=-1)
             logits[:, known] = logits[:, known].logsumexp(dim=-1, keepdim=True) + shares
         return logits, x
 
-    def logits(self, images: Tensor) -> Tensor:
+    @takes_files
+    def logits(self, images: Images) -> Tensor:
         return self.logits_and_features(images)[0]

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from domainclip.engine import Images, Setting, takes_files
 from domainclip.registry import TRAINERS
 
 from .zeroshot import FixedText
@@ -9,7 +10,7 @@ from .zeroshot import FixedText
 
 @TRAINERS.register
 class CLIP_Adapter(FixedText):
-    defaults = {"RATIO": 0.2}
+    defaults = {"RATIO": Setting(0.2, "The share of the adapter's output in the image feature.")}
     recipe = "CLIP_Adapter/vit_b16_ep50"
 
     def build(self) -> None:
@@ -17,6 +18,7 @@ class CLIP_Adapter(FixedText):
         down, up = nn.Linear(width, width // 4, bias=False), nn.Linear(width // 4, width, bias=False)
         self.fc = nn.Sequential(down, nn.ReLU(), up, nn.ReLU())
 
-    def logits(self, images: Tensor) -> Tensor:
+    @takes_files
+    def logits(self, images: Images) -> Tensor:
         features = self.clip.image(images)
         return self.clip.logits(features.lerp(self.fc(features), self.options.RATIO), self.text)

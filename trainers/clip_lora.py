@@ -6,8 +6,7 @@ from torch.nn import functional as F
 from yacs.config import CfgNode
 
 from domainclip.clip import Branches
-from domainclip.engine import cached_in_eval
-from domainclip.errors import require
+from domainclip.engine import Images, Setting, cached_in_eval
 from domainclip.registry import TRAINERS
 
 from .zeroshot import ZeroshotCLIP
@@ -15,13 +14,12 @@ from .zeroshot import ZeroshotCLIP
 
 @TRAINERS.register
 class CLIP_LoRA(ZeroshotCLIP):
-    defaults = {"RANK": 2, "ALPHA": 1.0, "DROPOUT": 0.25}
+    defaults = {
+        "RANK": Setting(2, "The rank of each update.", at_least=1),
+        "ALPHA": Setting(1.0, "An update is scaled by this, over the square root of the rank."),
+        "DROPOUT": Setting(0.25, "The dropout rate on an update's input.", at_least=0, below=1),
+    }
     recipe = "CLIP_LoRA/vit_b16"
-
-    @classmethod
-    def settle(cls, cfg: CfgNode) -> None:
-        require(cfg.TRAINER.CLIP_LORA.RANK >= 1, "TRAINER.CLIP_LORA.RANK must be at least 1.")
-        require(0 <= cfg.TRAINER.CLIP_LORA.DROPOUT < 1, "TRAINER.CLIP_LORA.DROPOUT must be at least 0 and below 1.")
 
     def build(self) -> None:
         self.image_updates, self.text_updates = (
@@ -33,13 +31,13 @@ class CLIP_LoRA(ZeroshotCLIP):
     def text_features(self) -> Tensor:
         return self.clip.text(self.sentences, branches=[Branches(inside_qkv=update) for update in self.text_updates])
 
-    def logits(self, images: Tensor) -> Tensor:
+    def logits(self, images: Images) -> Tensor:
         features = self.clip.image(images, branches=[Branches(inside_qkv=update) for update in self.image_updates])
         return self.clip.logits(features, self.text_features())
 
 
 class LowRankUpdate(nn.Module):
-    """One each for the query, the key and the value, with a dropout mask of its own."""
+    """Three low-rank updates, for the query, the key and the value, each with its own dropout mask."""
 
     def __init__(self, width: int, options: CfgNode) -> None:
         super().__init__()

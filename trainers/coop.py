@@ -6,18 +6,24 @@ from torch import Tensor, nn
 
 from domainclip.clip import Slots
 from domainclip.clip.sentences import Part
-from domainclip.engine import Trainer, cached_in_eval
-from domainclip.errors import require_choice
+from domainclip.engine import Images, Setting, Trainer, cached_in_eval, takes_files
 from domainclip.registry import TRAINERS
+
+N_CTX = Setting(16, "The number of learned context tokens.")
+CTX_INIT = Setting("", "Words that the context starts from. Their number takes the place of `N_CTX`.")
 
 
 @TRAINERS.register
 class CoOp(Trainer):
-    defaults = {"N_CTX": 16, "CTX_INIT": "", "CSC": False, "CLASS_TOKEN_POSITION": "end"}
+    defaults = {
+        "N_CTX": N_CTX,
+        "CTX_INIT": CTX_INIT,
+        "CSC": Setting(False, "Learn a context for each class. `CTX_INIT` turns this off."),
+        "CLASS_TOKEN_POSITION": Setting("end", "Where the class name stands.", choices=("end", "middle", "front")),
+    }
 
     def build(self) -> None:
         options = self.options
-        require_choice("CLASS_TOKEN_POSITION", options.CLASS_TOKEN_POSITION, ("end", "middle", "front"))
         self.length = context_length(options.N_CTX, options.CTX_INIT)
         self.ctx, self.rest = self.clip.text.context(self.length, options.CTX_INIT)
         if options.CSC and not options.CTX_INIT:
@@ -41,7 +47,8 @@ class CoOp(Trainer):
     def text_features(self) -> Tensor:
         return self.clip.text(self.sentences, [self.ctx.flatten(end_dim=-2)])
 
-    def logits(self, images: Tensor) -> Tensor:
+    @takes_files
+    def logits(self, images: Images) -> Tensor:
         return self.clip.logits(self.clip.image(images), self.text_features())
 
 

@@ -5,9 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from yacs.config import CfgNode
 
-from domainclip.encoders.encoder import OF_THE_PAPER, DomainEncoder, find_weights
-from domainclip.encoders.names import encoder_name
-from domainclip.errors import require, require_choice
+from domainclip.encoders import rsmae
+from domainclip.encoders.encoder import DomainEncoder
+from domainclip.encoders.names import OF_THE_PAPER, encoder_name, find_weights, substitution_note
+from domainclip.engine import Role, Setting
 from domainclip.registry import TRAINERS
 
 from .cocoop import bottleneck
@@ -17,25 +18,36 @@ from .maple import MaPLe
 @TRAINERS.register
 class DCPL(MaPLe):
     defaults = {
-        "ENCODER": "auto",
-        "ENCODER_WEIGHTS": "",
-        "ENCODER_SIZE": 0,
-        "ENCODER_FEATURE": "decoder",
-        "CONTROL_NETS": "auto",
-        "VISUAL_CONTROL": True,  # Table 5
-        "LANGUAGE_CONTROL": True,
-        "PERTURBATION": "noise",  # Table 6
-        "PERTURBATION_RATE": 0.3,
+        "ENCODER": Setting(
+            "auto",
+            "The domain encoder: `auto`, `paper`, `vit`, `vitae`, `medsam`, `dinov2` or a timm model.",
+            Role.PRETRAINED,
+            label="encoder",
+            names_encoder=True,
+        ),
+        "ENCODER_WEIGHTS": Setting("", "The encoder's weights file, if it is not in `$DATA/weights`.", Role.LOCATION),
+        "ENCODER_SIZE": Setting(0, "The encoder's input size. 0 means 1024 for MedSAM and 224 for the others."),
+        "ENCODER_FEATURE": Setting("decoder", "The part of RS-MAE whose output is R.", choices=rsmae.FEATURES),
+        "CONTROL_NETS": Setting(
+            "auto",
+            "`auto` is `published` for the paper's encoders, and `gentle` for any other.",
+            choices=("auto", "published", "gentle"),
+        ),
+        "VISUAL_CONTROL": Setting(True, "Add a bias to the image feature (Table 5)."),
+        "LANGUAGE_CONTROL": Setting(True, "Add a bias to the text context (Table 5)."),
+        "PERTURBATION": Setting(
+            "noise",
+            "How training perturbs the image feature (Table 6).",
+            choices=("noise", "dropout", "mutation", "none"),
+        ),
+        "PERTURBATION_RATE": Setting(0.3, "The rate of `dropout` and `mutation`.", at_least=0, below=1),
     }
     recipe = "DCPL/vit_b16_c2_ep5_batch4_2ctx"
 
     @classmethod
     def settle(cls, cfg: CfgNode) -> None:
         options = cfg.TRAINER.DCPL
-        require_choice("PERTURBATION", options.PERTURBATION, ("noise", "dropout", "mutation", "none"))
-        require(0 <= options.PERTURBATION_RATE < 1, "PERTURBATION_RATE must be at least 0 and below 1.")
-        options.ENCODER = encoder_name(options.ENCODER, cfg.DATASET.NAME)
-        require_choice("CONTROL_NETS", options.CONTROL_NETS, ("auto", "published", "gentle"))
+        options.ENCODER = encoder_name(options.ENCODER, cfg.DATASET.NAME, cfg.DATASET.ROOT, options.ENCODER_WEIGHTS)
         if options.CONTROL_NETS == "auto":
             options.CONTROL_NETS = "published" if options.ENCODER in OF_THE_PAPER else "gentle"
 
@@ -56,6 +68,8 @@ class DCPL(MaPLe):
             )
             self.facts["encoder"], self.frozen["encoder"] = self.encoder.name, self.encoder.fingerprint
             self.facts["control_nets"] = options.CONTROL_NETS
+            if note := substitution_note(options.ENCODER, self.cfg.DATASET.NAME, self.cfg.DATASET.ROOT):
+                self.notes.append(note)
             if options.LANGUAGE_CONTROL:
                 self.meta_net = self.control_net(self.encoder.width, self.clip.text.width)  # f_LC
             if options.VISUAL_CONTROL:
@@ -64,7 +78,7 @@ class DCPL(MaPLe):
     def control_net(self, inputs: int, outputs: int) -> nn.Module:
         net = bottleneck(inputs, outputs)
         if self.options.CONTROL_NETS == "gentle":
-            # As published, DINOv2's large features give random biases as long as CLIP's own feature.
+            # With the published initialisation, DINOv2's large features would give biases that swamp CLIP's.
             net.register_forward_pre_hook(lambda _, domain: F.normalize(domain[0], dim=-1))
             for parameter in net.get_submodule("linear2").parameters():
                 nn.init.zeros_(parameter)

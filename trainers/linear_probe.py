@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional as F
 
-from domainclip.engine import Trainer, TrainingData
+from domainclip.engine import Images, Trainer, TrainingData, takes_files
 from domainclip.registry import TRAINERS
 
 COARSE_EXPONENTS, ROUNDS = (6, 4, 2, 0, -2, -4, -6), 8
@@ -29,7 +29,7 @@ class LinearProbe(Trainer):
         self.register_buffer("bias", torch.zeros(len(self.classes)))
 
     def finish(self, data: TrainingData) -> None:
-        from sklearn.linear_model import LogisticRegression  # a second to import, which no other method should pay
+        from sklearn.linear_model import LogisticRegression  # imported here, as it takes a second
 
         train, val = (
             [tensor.cpu().numpy() for tensor in data.features(self.clip.image, part)]
@@ -54,5 +54,6 @@ class LinearProbe(Trainer):
         rows = len(fit(best).coef_)
         self.weight[-rows:], self.bias[-rows:] = torch.tensor(fit(best).coef_), torch.tensor(fit(best).intercept_)
 
-    def logits(self, images: Tensor) -> Tensor:
+    @takes_files
+    def logits(self, images: Images) -> Tensor:
         return F.linear(self.clip.image(images), self.weight, self.bias)

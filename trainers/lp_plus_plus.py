@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from domainclip.engine import TrainingData
+from domainclip.engine import Images, Setting, TrainingData, takes_files
 from domainclip.registry import TRAINERS
 
 from .zeroshot import FixedText
@@ -14,7 +14,7 @@ FIRST_BLEND, STEPS_PER_BLEND_STEP = 250, 10
 
 @TRAINERS.register
 class LPPlusPlus(FixedText):
-    defaults = {"STEPS": 300}
+    defaults = {"STEPS": Setting(300, "The number of gradient steps.")}
     recipe = "LPPlusPlus/vit_b16"
     scores_unseen_classes = False
     chooses_on_validation = True
@@ -56,5 +56,6 @@ class LPPlusPlus(FixedText):
     def scores(self, features: Tensor) -> Tensor:
         return F.linear(features, self.weight + self.blend[:, None] * self.text, self.bias)
 
-    def logits(self, images: Tensor) -> Tensor:
+    @takes_files
+    def logits(self, images: Images) -> Tensor:
         return self.scores(F.normalize(self.clip.image(images), dim=-1))

@@ -1,6 +1,6 @@
 """MaPLe (Khattak et al., 2023): deep prompts in the text tower, projected into the image tower.
 
-The trained values have the names that they have in the authors' checkpoints.
+The parameters have the same names as in the authors' checkpoints.
 """
 
 from collections.abc import Sequence
@@ -9,14 +9,18 @@ from copy import deepcopy
 from torch import Tensor, nn
 
 from domainclip.clip import Slots
-from domainclip.engine import Trainer, cached_in_eval
+from domainclip.engine import Setting, Trainer, cached_in_eval
 from domainclip.errors import require
 from domainclip.registry import TRAINERS
 
 
 @TRAINERS.register
 class MaPLe(Trainer):
-    defaults = {"N_CTX": 2, "CTX_INIT": "a photo of a", "PROMPT_DEPTH": 9}
+    defaults = {
+        "N_CTX": Setting(2, "The number of prompt tokens in each block."),
+        "CTX_INIT": Setting("a photo of a", "Words that the first prompt starts from, if `N_CTX` is at most 4."),
+        "PROMPT_DEPTH": Setting(9, "How many of the first blocks get prompts."),
+    }
     recipe = "MaPLe/vit_b16_c2_ep5_batch4_2ctx"
 
     def build(self) -> None:

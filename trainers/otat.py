@@ -10,8 +10,8 @@ from yacs.config import CfgNode
 
 from domainclip.clip import Branches, Sentences
 from domainclip.clip.block import Branch
-from domainclip.engine import Batch, Episode, Trainer, TrainingData, cached_in_eval
-from domainclip.errors import require, require_choice
+from domainclip.engine import Batch, Episode, Setting, Trainer, TrainingData, cached_in_eval
+from domainclip.errors import require
 from domainclip.registry import TRAINERS
 
 from .otat_parts import (
@@ -31,29 +31,29 @@ from .otat_parts import (
 @TRAINERS.register
 class OTAT(Trainer):
     defaults = {
-        "TEMPLATE": "a photo of a {}.",
-        "OT_LOSS": True,  # Table 3
-        "OTA_STRUCTURE": True,
-        "EAW_LOSS": True,
-        "COST": "cosine",  # Table 4
-        "XI": 1.0,  # Tables 5 to 7
-        "NU": 0.08,
-        "ZETA": 0.1,
-        "IMAGE_ADAPTERS": -1,  # Figure 7: in this many of the last blocks, or in all
-        "TEXT_ADAPTERS": -1,
-        "ATTENTION_FROM": 7,  # counted from 1
-        "ADAPTER_WIDTH": 8,
-        "ALPHA": 1.0,
-        "LAMBDA": 10.0,
-        "GAMMA": 0.1,  # the paper leaves this and the rest open
-        "SUPPORT_SCALE": 1.0,
-        "OT_TAU_FACTOR": 1.0,
-        "ADAPTER_DROPOUT": 0.0,
-        "SHARED_ADAPTERS": False,
-        "PREDICTION": "sum",
+        "TEMPLATE": Setting("a photo of a {}.", "The prompt."),
+        "OT_LOSS": Setting(True, "Use the optimal transport loss (Table 3)."),
+        "OTA_STRUCTURE": Setting(True, "Use cross-modal attention in place of the text MLPs' adapters (Table 3)."),
+        "EAW_LOSS": Setting(True, "Use the entropy-aware weighted loss (Table 3)."),
+        "COST": Setting("cosine", "The transport cost between unit-length tokens (Table 4).", choices=COSTS),
+        "XI": Setting(1.0, "The weight of the transport loss (Table 5)."),
+        "NU": Setting(0.08, "The weight of the entropy-aware loss (Table 6)."),
+        "ZETA": Setting(0.1, "The weight of the entropy within that loss (Table 7)."),
+        "IMAGE_ADAPTERS": Setting(-1, "How many of the last image blocks have adapters; -1 is all (Figure 7)."),
+        "TEXT_ADAPTERS": Setting(-1, "How many of the last text blocks have adapters; -1 is all (Figure 7)."),
+        "ATTENTION_FROM": Setting(7, "The first block with cross-modal attention, counted from 1."),
+        "ADAPTER_WIDTH": Setting(8, "The width of an adapter's bottleneck.", above=0),
+        "ALPHA": Setting(1.0, "The scale of an adapter's output."),
+        "LAMBDA": Setting(10.0, "The inverse of Sinkhorn's entropy weight.", above=0),
+        # The paper leaves the rest open.
+        "GAMMA": Setting(0.1, "The weight of cross-modal attention."),
+        "SUPPORT_SCALE": Setting(1.0, "The length of the patch tokens that cross-modal attention reads."),
+        "OT_TAU_FACTOR": Setting(1.0, "The temperature of the transport logits, as a multiple of CLIP's.", above=0),
+        "ADAPTER_DROPOUT": Setting(0.0, "The dropout rate in an adapter's bottleneck.", at_least=0, below=1),
+        "SHARED_ADAPTERS": Setting(False, "Use one adapter for both branches of an image block."),
+        "PREDICTION": Setting("sum", "The logits that predict.", choices=("sum", "cosine", "ot"), free_at_test=True),
     }
     recipe = "OTAT/vit_b16_ep50"
-    free_at_test = ("PREC", "PREDICTION")
 
     bank: Tensor
     supported_text: Tensor
@@ -61,12 +61,7 @@ class OTAT(Trainer):
     @classmethod
     def settle(cls, cfg: CfgNode) -> None:
         options = cfg.TRAINER.OTAT
-        require_choice("TRAINER.OTAT.COST", options.COST, COSTS)
-        require_choice("TRAINER.OTAT.PREDICTION", options.PREDICTION, ("sum", "cosine", "ot"))
         require(options.OT_LOSS or options.PREDICTION != "ot", "TRAINER.OTAT.PREDICTION ot needs OT_LOSS.")
-        require(0 <= options.ADAPTER_DROPOUT < 1, "TRAINER.OTAT.ADAPTER_DROPOUT must be at least 0 and below 1.")
-        for key in ("ADAPTER_WIDTH", "LAMBDA", "OT_TAU_FACTOR"):
-            require(options[key] > 0, f"TRAINER.OTAT.{key} is {options[key]}, but must be above 0.")
 
     def build(self) -> None:
         options, image, text = self.options, self.clip.image, self.clip.text
@@ -134,7 +129,7 @@ class OTAT(Trainer):
         return {**terms, "mnn": alignment(image[:, 0], end_tokens(text, self.sentences)[batch.labels])}
 
     def after_step(self, batch: Batch) -> None:
-        # Only now: a text that attends to the very view being classified learns a shortcut.
+        # The bank changes after the step. Text that attended to the view being classified would learn a shortcut.
         if self.cross_modal:
             self.bank[batch.labels, self.places[batch.indices]] = self.latest_patches.to(self.bank.dtype)
 
@@ -151,8 +146,12 @@ class OTAT(Trainer):
     def logits(self, images: Tensor) -> Tensor:
         return self.predict(self.embed(images), self.test_text(), self.sentences)
 
+    def image_features(self, images: Tensor) -> Tensor:
+        """The adapted class token, which Figure 4 draws."""
+        return self.embed(images)[:, 0]
+
     def patch_closeness(self, images: Tensor, label: int) -> Tensor:
-        """Figure 6: 1 minus what each patch pays to reach the tokens of one class, [images, patches]."""
+        """1 minus each patch's part of the transport distance to one class, [images, patches], for Figure 6."""
         text, lengths = self.test_text()[label, None], self.sentences.lengths[label, None]
         return 1 - paid_costs(self.embed(images)[:, 1:], text, lengths, self.options.COST, self.options.LAMBDA).sum(
             (1, 2)

@@ -3,21 +3,25 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from yacs.config import CfgNode
 
-from domainclip.engine import TrainingData
-from domainclip.errors import require
+from domainclip.engine import Images, Setting, TrainingData, takes_files
 from domainclip.registry import TRAINERS
 
 from .zeroshot import FixedText
 
-LEAST, BETAS, ALPHAS = 0.1, 200, 20  # of the search
+LEAST, BETAS, ALPHAS = 0.1, 200, 20  # the search's lower end, and how many values it tries
 
 
 @TRAINERS.register
 class TipAdapter(FixedText):
     # The authors set these for each data set. They are EuroSAT's, the only overhead images among theirs.
-    defaults = {"VIEWS": 10, "ALPHA": 2.0, "BETA": 1.0, "MOST_ALPHA": 10.0, "MOST_BETA": 12.0}
+    defaults = {
+        "VIEWS": Setting(10, "Augmented views that are averaged for each training image.", at_least=1),
+        "ALPHA": Setting(2.0, "The weight of the vote while the keys are trained."),
+        "BETA": Setting(1.0, "The sharpness of the vote while the keys are trained."),
+        "MOST_ALPHA": Setting(10.0, "The upper end of the search for the weight."),
+        "MOST_BETA": Setting(12.0, "The upper end of the search for the sharpness."),
+    }
     recipe = "TipAdapter/vit_b16"
     scores_unseen_classes = False
     chooses_on_validation = True
@@ -25,10 +29,6 @@ class TipAdapter(FixedText):
     keys: Tensor
     values: Tensor
     chosen: Tensor
-
-    @classmethod
-    def settle(cls, cfg: CfgNode) -> None:
-        require(cfg.TRAINER.TIPADAPTER.VIEWS >= 1, "TRAINER.TIPADAPTER.VIEWS must be at least 1.")
 
     def build(self) -> None:
         self.register_buffer("keys", torch.empty(0, self.clip.embed_dim))
@@ -57,7 +57,8 @@ class TipAdapter(FixedText):
     def votes(self, affinity: Tensor, beta: Tensor | float) -> Tensor:
         return (beta * (affinity - 1)).exp() @ self.values
 
-    def logits(self, images: Tensor) -> Tensor:
+    @takes_files
+    def logits(self, images: Images) -> Tensor:
         alpha, beta = (self.options.ALPHA, self.options.BETA) if self.training else self.chosen
         features = self.clip.image(images)
         return self.clip.logits(features, self.text) + alpha * self.votes(self.affinity(features), beta)
@@ -65,7 +66,7 @@ class TipAdapter(FixedText):
 
 @TRAINERS.register
 class TipAdapterF(TipAdapter):
-    """The same with trained keys."""
+    """Tip-Adapter with keys that are trained."""
 
     recipe = "TipAdapterF/vit_b16_ep20"
 

@@ -6,13 +6,13 @@ from typing import ClassVar
 from torch import Tensor
 from torch.nn import functional as F
 
-from domainclip.engine import Trainer, cached_in_eval
+from domainclip.engine import Images, Setting, Trainer, cached_in_eval, takes_files
 from domainclip.registry import TRAINERS
 
 
 @TRAINERS.register
 class ZeroshotCLIP(Trainer):
-    defaults: ClassVar[Mapping[str, object]] = {"TEMPLATE": "a photo of a {}."}
+    defaults: ClassVar[Mapping[str, object]] = {"TEMPLATE": Setting("a photo of a {}.", "The prompt.")}
 
     def bind(self, classes: Sequence[str]) -> None:
         self.sentences = self.clip.text.fill(self.options.TEMPLATE, classes)
@@ -21,7 +21,8 @@ class ZeroshotCLIP(Trainer):
     def text_features(self) -> Tensor:
         return self.clip.text(self.sentences)
 
-    def logits(self, images: Tensor) -> Tensor:
+    @takes_files
+    def logits(self, images: Images) -> Tensor:
         return self.clip.logits(self.clip.image(images), self.text_features())
 
 

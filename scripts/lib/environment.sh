@@ -35,7 +35,7 @@ find_environment() {
 # experiment PROTOCOL TRAINER CONFIG [ARGUMENT]...: one run. $CFG takes the place of CONFIG.
 experiment() {
     find_environment
-    "$PYTHON" -P -m domainclip.experiments.script "$1" "$2" "${CFG:-$3}" "${@:4}"
+    "$PYTHON" -P -m domainclip.commands.script "$1" "$2" "${CFG:-$3}" "${@:4}"
 }
 
 # sweep GRID [ARGUMENT]...: the runs behind a table or a figure, and then the table or the figure.

@@ -1,22 +1,22 @@
 """Few-shot adaptation of CLIP to remote-sensing and medical images."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from domainclip.errors import DomainClipError
 
 if TYPE_CHECKING:
-    from domainclip.inference.model import Model
+    from domainclip.api import Model, Prediction, fit, load, train
+
+__all__ = ["DomainClipError", "Model", "Prediction", "fit", "load", "train"]
 
 
-def load(
-    folder: str | Path, classes: Sequence[str] | None = None, settings: Mapping[str, object] | None = None
-) -> "Model":
-    """The model in a folder of `domainclip fit`, or of any finished run.
+def __getattr__(name: str) -> Any:
+    """Import the interface, and with it PyTorch, on first use, so that `domainclip --help` answers at once."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module("domainclip.api"), name)
 
-    Args:
-        classes: other class names to score, where the method allows it.
-        settings: what is different now, such as `{"INPUT.BANDS": (4, 3, 2)}` or the place of a weights file.
-    """
-    from domainclip.inference.model import Model  # and with it torch, which `--help` does without
 
-    return Model(folder, classes, settings or {})
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -3,6 +3,7 @@
 import ast
 import difflib
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib.resources import files
@@ -12,9 +13,10 @@ from typing import Any
 import yaml
 from yacs.config import CfgNode
 
-from domainclip import settings
-from domainclip.errors import DomainClipError, require, require_choice
+from domainclip.errors import DomainClipError, require
 from domainclip.registry import TRAINERS
+from domainclip.setting import Setting
+from domainclip.settings import GENERAL
 
 SHIPPED = Path(str(files("domainclip.configs")))
 _KINDS = {bool: "True or False", int: "a whole number", float: "a number", str: "text", tuple: "a list"}
@@ -23,30 +25,64 @@ Layer = tuple[str, Mapping[str, Any]]
 """Where some settings come from, and their values by dotted key."""
 
 
+def declared() -> dict[str, Setting]:
+    """The general keys and those of every registered trainer."""
+    everything = dict(GENERAL)
+    for trainer in TRAINERS:
+        everything |= trainer.settings()
+    return everything
+
+
+def defaults() -> dict[str, Any]:
+    return {key: setting.default for key, setting in declared().items()}
+
+
 def build_config(layers: Iterable[Layer]) -> CfgNode:
     """The defaults, overridden by each layer in turn, checked and frozen."""
-    defaults = settings.defaults()
-    values: dict[str, Any] = dict(defaults)
+    known = defaults()
+    values = dict(known)
     for source, layer in layers:
         for key, value in layer.items():
-            if key not in defaults:
-                close = difflib.get_close_matches(key.upper(), defaults, n=1)
+            if key not in known:
+                close = difflib.get_close_matches(key.upper(), known, n=1)
                 hint = f" Did you mean {close[0]}?" if close else ""
                 raise DomainClipError(f"{source}: there is no setting {key!a}.{hint}")
-            values[key] = _typed(value, type(defaults[key]), f"{source}: {key}")
-    for key, least in settings.LEAST.items():
-        require(values[key] >= least, f"{key} is {values[key]}, but must be at least {least}.")
-    for key, choices in settings.CHOICES.items():
-        require_choice(key, values[key], choices)
+            values[key] = _typed(value, type(known[key]), f"{source}: {key}")
 
     trainer = TRAINERS.get(values["TRAINER.NAME"])
     values["TRAINER.NAME"] = trainer.__name__
     cfg = CfgNode()
-    for key in [*settings.GENERAL, *trainer.settings()]:
+    for key, setting in (GENERAL | trainer.settings()).items():
+        setting.check(key, values[key])
         set_default(cfg, key, values[key])
     trainer.settle(cfg)
     cfg.freeze()
     return cfg
+
+
+def anchored(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """`values`, with every relative path made absolute from `folder`."""
+    known = declared()
+    return {key: known[key].anchored(value, folder) if key in known else value for key, value in values.items()}
+
+
+def differences(stored: Mapping[str, Any], current: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """The stored values of those `keys` that would give another result now.
+
+    A key that is missing on one side counts as its default. An entry that is no setting is compared as it is.
+    """
+    known, changed = declared(), {}
+    for key in keys:
+        setting = known.get(key, Setting(None))
+        old, new = (values.get(key, setting.default) for values in (stored, current))
+        if setting.effect(old) != setting.effect(new):
+            changed[key] = old
+    return changed
+
+
+def describe(changed: Mapping[str, Any], current: Mapping[str, Any]) -> str:
+    """The result of `differences` in words."""
+    return "; ".join(f"{key} is {current.get(key)!r} now and was {old!r}" for key, old in changed.items())
 
 
 def set_default(cfg: CfgNode, key: str, value: object) -> None:
@@ -86,7 +122,7 @@ def find_config_file(given: str, folder: str) -> Path:
 
 
 def read_yaml(path: Path) -> Any:
-    """Mappings, lists and text."""
+    """The file as nested mappings and lists, with every value left as text."""
     try:
         return yaml.load(path.read_bytes(), _TextLoader)
     except yaml.YAMLError as error:
@@ -94,7 +130,7 @@ def read_yaml(path: Path) -> Any:
 
 
 class _TextLoader(yaml.BaseLoader):  # type: ignore[misc]
-    """Leaves every value as text, to be read by its key's type. YAML itself would drop a repeated section."""
+    """Leaves every value as text, and refuses a repeated key, of which PyYAML would silently keep the last."""
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         seen = set()
@@ -106,7 +142,7 @@ class _TextLoader(yaml.BaseLoader):  # type: ignore[misc]
 
 
 def _typed(given: Any, kind: type, where: str) -> Any:
-    value = given if kind is str else _literal(given)
+    value = os.fspath(given) if isinstance(given, os.PathLike) else given if kind is str else _literal(given)
     if kind is tuple and isinstance(value, list | int | float):
         value = tuple(value) if isinstance(value, list) else (value,)
     elif kind is float and type(value) is int:
@@ -117,7 +153,7 @@ def _typed(given: Any, kind: type, where: str) -> Any:
 
 
 def _literal(value: Any) -> Any:
-    """Numbers, truth values and sequences, in Python's spelling or YAML's."""
+    """Read a number, a truth value or a sequence, in Python's spelling or YAML's."""
     if isinstance(value, list):
         return [_literal(item) for item in value]
     if isinstance(value, str):

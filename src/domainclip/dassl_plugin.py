@@ -17,8 +17,8 @@ from dassl.optim.lr_scheduler import _BaseWarmupScheduler
 from torch.optim.lr_scheduler import LRScheduler
 from yacs.config import CfgNode
 
-from domainclip import log, settings
-from domainclip.config import build_config, flatten, set_default
+from domainclip import log
+from domainclip.config import build_config, declared, defaults, flatten, set_default
 from domainclip.data.batches import Batch
 from domainclip.data.digests import content_digests
 from domainclip.data.splits import Sample, Split, load_split
@@ -26,22 +26,18 @@ from domainclip.engine.model_file import find_model
 from domainclip.engine.run import Run, reader_for
 from domainclip.errors import require
 from domainclip.registry import DATASETS, TRAINERS
+from domainclip.settings import GENERAL, LISTING_AND_SPLIT
 from domainclip.tensors import TRAINING_LEFTOVERS, Inert
 
 logger = logging.getLogger(__name__)
 
 # Dassl's defaults for these suit ImageNet classifiers. Left at them, they count as not given.
 _UNSET_AT_DEFAULT = ("DATASET.ROOT", "MODEL.BACKBONE.NAME", "INPUT.SIZE", "INPUT.PIXEL_MEAN", "INPUT.PIXEL_STD")
-_FOR_OUR_DATASETS = (
-    "EPISODES.WAYS",
-    *(f"DATASET.{key}" for key in ("PATH", "CLASS_NAMES", "SPLIT", "SPLIT_SEED", "SPLIT_FILE", "TEST_ON_ALL")),
-    *(f"DATASET.{key}" for key in ("LEAST_TRAIN_IMAGES", "MOST_TEST_IMAGES")),
-)
 
 
 def register(cfg: CfgNode) -> None:
     """Add the trainers, data sets and config keys that the host does not have yet."""
-    for key, value in settings.defaults().items():
+    for key, value in defaults().items():
         set_default(cfg, key, value)
     for registry, ours, adapter in (
         (TRAINER_REGISTRY, TRAINERS, TrainerAdapter),
@@ -118,7 +114,7 @@ class TrainerAdapter(TrainerX):  # type: ignore[misc]
     """Any of our trainers. Dassl drives the epochs and logs them; the run does the rest, as in our own loop."""
 
     def check_cfg(self, cfg: CfgNode) -> None:
-        known, values, unchanged = settings.defaults(), flatten(cfg), flatten(get_cfg_default())
+        known, values, unchanged = declared(), flatten(cfg), flatten(get_cfg_default())
         ignored = [
             key
             for key, default in unchanged.items()
@@ -197,15 +193,15 @@ def _with_our_defaults(cfg: CfgNode) -> CfgNode:
     ours = CfgNode()
     for key, value in values.items():
         unset = key in _UNSET_AT_DEFAULT and value == unchanged[key]
-        set_default(ours, key, settings.GENERAL[key] if unset else value)
+        set_default(ours, key, GENERAL[key].default if unset else value)
     return ours
 
 
 def _split_of_host(cfg: CfgNode) -> Split:
     values = flatten(cfg)
-    ignored = [key for key in _FOR_OUR_DATASETS if values[key] != settings.GENERAL[key]]
+    ignored = [key for key, setting in LISTING_AND_SPLIT.items() if values[key] != setting.default]
     require(not ignored, f"{cfg.DATASET.NAME} is the host's data set, which ignores {', '.join(ignored)}.")
-    if any(values[key] != settings.GENERAL[key] for key in ("DATASET.FULL_VAL", "DATASET.MOST_VAL_SHOTS")):
+    if any(values[key] != GENERAL[key].default for key in ("DATASET.FULL_VAL", "DATASET.MOST_VAL_SHOTS")):
         # Some recipes set these.
         logger.warning(
             "%s is the host's data set, which decides how many validation images there are.", cfg.DATASET.NAME

@@ -1,4 +1,4 @@
-"""The error that a user can put right."""
+"""The errors that a user can put right."""
 
 from collections.abc import Collection
 
@@ -7,9 +7,13 @@ class DomainClipError(Exception):
     """Names the file or setting at fault and the cause. The commands print it without a traceback."""
 
 
-def require(condition: object, message: str) -> None:
+class SettingNeeded(DomainClipError):
+    """An image can be used once the setting that the message names is given."""
+
+
+def require(condition: object, message: str, kind: type[DomainClipError] = DomainClipError) -> None:
     if not condition:
-        raise DomainClipError(message)
+        raise kind(message)
 
 
 def require_choice(setting: str, value: object, choices: Collection[str]) -> None:

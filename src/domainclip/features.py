@@ -1,124 +1,101 @@
-"""The on-disk cache of frozen features.
+"""The cache of what frozen networks compute from images."""
 
-A folder belongs to one extractor and holds one file for each batch that was computed. Files are only ever added,
-each under a name of its own, so runs need no lock, and a file that has gone or is damaged is simply a miss.
-"""
-
-import logging
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from hashlib import sha256
-from pathlib import Path
-from typing import Any
-from uuid import uuid4
+from typing import Any, TypeVar
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
-from domainclip.files import cache_folder, replacing
+from domainclip.cache import Cache
 from domainclip.precision import Precision
 from domainclip.tensors import fingerprint
 
-logger = logging.getLogger(__name__)
-
 Extractor = Callable[[Tensor], Tensor]
-"""A frozen function from images to a row of features for each."""
+"""A frozen function from a batch of images to a row of features for each."""
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# The cache keys of each tensor that `ImageFiles.pixels` has returned, with the tensor's version counter at that time.
+_decoded = WeakTensorKeyDictionary()
 
 
-class KeyedImages(Tensor):
-    """A batch that knows which files and transform it comes from, and is decoded only if something reads it.
+class ImageFiles:
+    """A batch of images that has not been decoded yet. Each key stands for an image's content and its transform."""
 
-    Whatever is computed from it is an ordinary tensor, which the cache knows nothing about.
-    """
-
-    keys: Sequence[str]
-    _load: Callable[[], Tensor]
-
-    @staticmethod
-    def deferred(keys: Sequence[str], load: Callable[[], Tensor]) -> "KeyedImages":
-        images = torch.empty(0).as_subclass(KeyedImages)
-        images.keys, images._load = keys, load
-        return images
+    def __init__(self, keys: Sequence[str], decode: Callable[[], Tensor]) -> None:
+        self.keys, self._decode = keys, decode
 
     @cached_property
     def pixels(self) -> Tensor:
-        pixels = self._load()
-        self._version_when_loaded = pixels._version
+        """An ordinary tensor. The feature cache recognises it for as long as it is not changed in place."""
+        pixels = self._decode()
+        if not pixels.is_inference():
+            _decoded[pixels] = self.keys, pixels._version
         return pixels
 
-    @property
-    def is_untouched(self) -> bool:
-        if "pixels" not in vars(self):
-            return True
-        return self.pixels._version == self._version_when_loaded and not self.pixels.requires_grad
 
-    @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        def unwrap(value: Any) -> Any:
-            if type(value) in (list, tuple):
-                return type(value)(map(unwrap, value))
-            return value.pixels if isinstance(value, KeyedImages) else value
+Images = Tensor | ImageFiles
 
-        return func(*unwrap(args), **{name: unwrap(value) for name, value in (kwargs or {}).items()})
+
+def pixels_of(images: Images) -> Tensor:
+    return images.pixels if isinstance(images, ImageFiles) else images
+
+
+def takes_files(function: Function) -> Function:
+    """Mark a function that only passes its images on to `clip.image` or to a cached function.
+
+    It is then given `ImageFiles` in place of a tensor, so that images whose features are cached are never decoded.
+    """
+    vars(function)["takes_files"] = True
+    return function
+
+
+def argument_for(function: object, files: ImageFiles) -> Any:
+    """`files` if `function` is marked with `takes_files`, and otherwise their pixels."""
+    return files if getattr(function, "takes_files", False) else files.pixels
 
 
 class FeatureCache:
-    """`extract`, which computes only the `KeyedImages` that it has never seen."""
+    """Calls `extract` only for the images whose features are not on disk yet."""
+
+    takes_files = True
 
     def __init__(self, extract: Extractor, weights: str, precision: Precision, size: tuple[int, int]) -> None:
         self._extract, self._weights, self._precision, self._size = extract, weights, precision, size
-        self._places: dict[str, tuple[Path, int]] = {}
-        self._indexed: set[Path] = set()
-        self._can_write = True
 
-    def __call__(self, images: Tensor) -> Tensor:
-        if not (isinstance(images, KeyedImages) and images.is_untouched):
-            return self._extract(images)
-        rows = self._read(images.keys)
-        if missing := {key: at for at, key in enumerate(images.keys) if key not in rows}:
-            features = self._extract(images.pixels[list(missing.values())]).detach().cpu()
-            self._write(list(missing), features)
-            rows.update(zip(missing, features, strict=True))
-        return torch.stack([rows[key] for key in images.keys]).to(self._precision.device)
+    def __call__(self, images: Images) -> Tensor:
+        if not (keys := _keys_of(images)):
+            return self._extract(pixels_of(images))
+        rows = self._cache.read(keys)
+        if missing := {key: at for at, key in enumerate(keys) if key not in rows}:
+            features = self._extract(pixels_of(images)[list(missing.values())]).detach().cpu()
+            fresh = dict(zip(missing, map(_as_bytes, features), strict=True))
+            self._cache.write(fresh)
+            rows |= fresh
+        joined = torch.frombuffer(bytearray().join(rows[key] for key in keys), dtype=self._response.dtype)
+        return joined.view(len(keys), *self._response.shape[1:]).to(self._precision.device)
 
     @cached_property
-    def _folder(self) -> Path:
-        # The weights alone do not tell the activation, the input size or the library's kernels. A probe does.
+    def _response(self) -> Tensor:
+        """The features of a fixed image. They also depend on the activation and the kernels, unlike the weights."""
         probe = torch.arange(3 * self._size[0] * self._size[1]).sin().view(1, 3, *self._size)
-        response = fingerprint({"": self._extract(probe.to(self._precision.device))})
-        identity = sha256(f"{self._weights} {self._precision.name} {response}".encode()).hexdigest()[:24]
-        return cache_folder() / "features-v1" / identity
+        return self._extract(probe.to(self._precision.device))
 
-    def _read(self, keys: Sequence[str]) -> dict[str, Tensor]:
-        if not all(key in self._places for key in keys):
-            self._index_new_files()
-        wanted = defaultdict(list)
-        for key in keys:
-            if key in self._places:
-                path, row = self._places[key]
-                wanted[path].append((key, row))
-        rows: dict[str, Tensor] = {}
-        for path, places in wanted.items():
-            with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
-                features = file.get_tensor("features")
-                rows |= {key: features[row].clone() for key, row in places}
-        return rows
+    @cached_property
+    def _cache(self) -> Cache:
+        identity = f"{self._weights} {self._precision.name} {fingerprint({'': self._response})}"
+        return Cache(sha256(identity.encode()).hexdigest()[:24])
 
-    def _index_new_files(self) -> None:
-        for path in set(self._folder.glob("*.safetensors")) - self._indexed:
-            self._indexed.add(path)
-            with suppress(OSError, SafetensorError), safe_open(path, "pt") as file:
-                self._places |= {key: (path, row) for row, key in enumerate(file.metadata()["keys"].split())}
 
-    def _write(self, keys: Sequence[str], features: Tensor) -> None:
-        try:
-            if self._can_write:
-                with replacing(self._folder / f"{uuid4().hex}.safetensors") as partial:
-                    save_file({"features": features.contiguous()}, partial, {"keys": " ".join(keys)})
-        except (OSError, SafetensorError) as error:
-            self._can_write = False
-            logger.warning("Features cannot be cached, so the next run computes them again: %s", error)
+def _keys_of(images: Images) -> Sequence[str]:
+    """Empty for a tensor that is not exactly what some files gave, such as an augmented batch."""
+    if isinstance(images, ImageFiles):
+        return images.keys
+    keys, version = _decoded.get(images, ((), 0))
+    return keys if keys and version == images._version and not images.requires_grad else ()
+
+
+def _as_bytes(row: Tensor) -> bytes:
+    return row.reshape(-1).contiguous().view(torch.uint8).numpy().tobytes()

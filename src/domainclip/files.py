@@ -1,6 +1,11 @@
-"""Writing files so that a crash leaves the old content or the new, never a part."""
+"""Writing files. A crash leaves the old content or the new, and a user's own file is never replaced.
+
+Beside each output, the hidden folder `.domainclip` keeps a digest of what was written. A file may be replaced only
+while it still has that digest.
+"""
 
 import csv
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -10,19 +15,25 @@ from uuid import uuid4
 
 from platformdirs import user_cache_path
 
+from domainclip.errors import DomainClipError, require
+
 PARTIAL_SUFFIX = ".partial"
+RECORDS = ".domainclip"
 
 
 def cache_folder() -> Path:
-    """Where the things go that can always be made again."""
+    """The folder for everything that can be computed again."""
     return Path(os.environ.get("DOMAINCLIP_CACHE") or user_cache_path("domainclip")).expanduser()
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` once the block has ended well."""
+    """Yield a temporary path, which takes the place of `path` once the block has ended without an error.
+
+    This is for caches and downloads. What a user asked for is written through `output`.
+    """
+    partial = path.with_name(f".{uuid4().hex}{PARTIAL_SUFFIX}")
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         yield partial
         with partial.open("r+b") as file:
@@ -32,9 +43,64 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def output(path: Path) -> Iterator[Path]:
+    """Like `replacing`, but refuses to replace a file that domainclip did not write or that has been changed."""
+    with writing(path), replacing(path) as partial:
+        yield partial
+        new = _digest(partial)
+        old = _digest(path) if path.is_file() else new
+        if old != new:
+            require_replaceable(path)
+        _record(path, old, new)  # both count as ours, should the process die before the file is replaced
+    if old != new:
+        with writing(path):
+            _record(path, new)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name `path` in a system error. That of a full disk names no file by itself."""
+    try:
+        yield
+    except OSError as error:
+        is_about_another = error.filename and not str(error.filename).endswith((PARTIAL_SUFFIX, path.name))
+        cause = error if is_about_another else error.strerror or error
+        raise DomainClipError(f"Cannot write {path}: {cause}.") from error
+
+
+def require_replaceable(*paths: Path) -> None:
+    """Fail now, before any long work, if `output` would refuse one of these paths."""
+    for path in filter(Path.exists, paths):
+        require(path.is_file(), f"{path} is in the way of an output, and is not an ordinary file.")
+        if path.stat().st_size:
+            record = _record_of(path)
+            known = record.read_bytes().decode(errors="replace").split() if record.is_file() else []
+            cause = "has been changed since domainclip wrote it" if known else "is not a file that domainclip recorded"
+            require(_digest(path) in known, f"{path} {cause}, so it is not replaced. Move it, or write elsewhere.")
+
+
+def adopt(path: Path) -> None:
+    """Count the present content of `path` as written by domainclip."""
+    with writing(path):
+        _record(path, _digest(path))
+
+
+def remove(*paths: Path) -> None:
+    """Delete outputs, or none of them if one is not ours to replace."""
+    require_replaceable(*paths)
+    for path in paths:
+        path.unlink(missing_ok=True)
+        _record_of(path).unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with output(path) as partial:
+        partial.write_bytes(content)
+
+
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", errors="surrogateescape")
+    write_bytes(path, text.encode(errors="surrogateescape"))
 
 
 def write_json(path: Path, content: object) -> None:
@@ -42,14 +108,32 @@ def write_json(path: Path, content: object) -> None:
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
-    with (
-        replacing(path) as partial,
-        partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
-    ):
+    with output(path) as partial, partial.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
         csv.writer(file).writerows(map(_as_text, row) for row in rows)
+
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def _as_text(cell: object) -> object:
     """Keep a spreadsheet from running a file or class name as a formula."""
-    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if is_formula else cell
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+def as_written(cell: str) -> str:
+    """A cell of one of our CSV files, without the quote that kept it from being a formula."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _record_of(path: Path) -> Path:
+    return path.parent / RECORDS / path.name
+
+
+def _record(path: Path, *digests: str) -> None:
+    with replacing(_record_of(path)) as partial:
+        partial.write_text(" ".join(dict.fromkeys(digests)), encoding="ascii")

@@ -8,6 +8,7 @@ import torch
 
 # "fp16" and "amp" are CoOp's words for "fast".
 CHOICES = ("auto", "fp16", "amp", "bf16", "fp32")
+_ONEDNN_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ class Precision:
 
     @property
     def packs_matrices(self) -> bool:
-        return self.device.type == "cpu" and self.dtype == torch.bfloat16 and _has("avx512_bf16", "amx_bf16")
+        """Whether frozen matrices are kept in oneDNN's layout. Its operators are private, and may go at any time."""
+        is_native = self.device.type == "cpu" and self.dtype == torch.bfloat16 and _has("avx512_bf16", "amx_bf16")
+        return is_native and all(hasattr(torch.ops.mkldnn, name) for name in _ONEDNN_OPERATORS)
 
     def items_per_pass(self, tokens_per_item: int) -> int:
         """How much of a batch to run at once: a CPU works best from its cache, and a GPU has finite memory."""

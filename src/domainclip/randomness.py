@@ -1,13 +1,16 @@
-"""Randomness as a pure function of the seed and of what it is for, so that a resume needs no generator state."""
+"""Random draws that depend only on the seed and their purpose, so that resuming needs no generator state."""
 
 import hashlib
-import os
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
+from torch.utils import deterministic
+
+# CoOp's train.py turns the first on, which makes kernels vary. Deterministic mode turns on the second, which is slow.
+_FLAGS_TURNED_OFF = ((torch.backends.cudnn, "benchmark"), (deterministic, "fill_uninitialized_memory"))
 
 
 def derive_seed(*purpose: object) -> int:
@@ -20,18 +23,25 @@ def permutation(length: int, *purpose: object) -> list[int]:
 
 @contextmanager
 def reproducible(*purpose: object) -> Iterator[None]:
-    """Seed every generator that a trainer may draw from, and allow deterministic kernels only."""
+    """Seed every generator that a trainer may draw from, and allow deterministic kernels only.
+
+    Afterwards the generators and PyTorch's flags are as they were before.
+    """
     seed = derive_seed(*purpose)
-    random.seed(seed)
-    np.random.seed(seed)
-    torch.manual_seed(seed)
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    mode, benchmarks = torch.get_deterministic_debug_mode(), torch.backends.cudnn.benchmark
-    torch.backends.cudnn.benchmark = False  # CoOp's train.py turns it on
-    torch.set_deterministic_debug_mode("error")
-    try:
+    generators = [torch.default_generator]
+    if torch.cuda.is_initialized():
+        generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
+    with ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        random.seed(seed)
+        restore.callback(np.random.set_state, np.random.get_state(legacy=False))
+        np.random.seed(seed)
+        for generator in generators:
+            restore.callback(generator.set_state, generator.get_state())
+            generator.manual_seed(seed)
+        restore.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
+        torch.set_deterministic_debug_mode("error")
+        for owner, flag in _FLAGS_TURNED_OFF:
+            restore.callback(setattr, owner, flag, getattr(owner, flag))
+            setattr(owner, flag, False)
         yield
-    finally:
-        torch.set_deterministic_debug_mode(mode)
-        torch.backends.cudnn.benchmark = benchmarks

@@ -11,16 +11,18 @@ from PIL import Image
 from yacs.config import CfgNode
 
 from domainclip.config import set_default
-from domainclip.data.settings import DEFAULTS
 from domainclip.data.splits import load_split
+from domainclip.settings import GENERAL
 
 
 def config(settings=(), **dataset):
     """The defaults, with dotted `settings`, and with keywords for the keys of DATASET."""
-    values = {"SEED": 1, "EPISODES.WAYS": 0, **DEFAULTS, "DATASET.NAME": "Custom", **dict(settings)}
+    values = {key: setting.default for key, setting in GENERAL.items()}
+    values |= {"SEED": 1, "DATASET.NAME": "Custom", **dict(settings)}
     values |= {f"DATASET.{key}": str(v) if isinstance(v, Path) else v for key, v in dataset.items()}
     cfg = CfgNode()
     for key, value in values.items():
+        GENERAL[key].check(key, value)
         set_default(cfg, key, value)
     return cfg
 

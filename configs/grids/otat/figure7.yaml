@@ -2,6 +2,7 @@
 title: "OTAT, Figure 7: where the adapters and the cross-modal attention go"
 like: otat/table4
 figure: adapters
+against: TRAINER.OTAT.ATTENTION_FROM
 methods:
   1V-12T: {trainer: OTAT, settings: {TRAINER.OTAT.IMAGE_ADAPTERS: 1}}
   6V-12T: {trainer: OTAT, settings: {TRAINER.OTAT.IMAGE_ADAPTERS: 6}}

@@ -1,8 +1,7 @@
 """What the benchmark runs on: weights of the true shapes, real class names, and images of noise."""
 
-import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice, permutations
 from pathlib import Path
 
@@ -11,13 +10,15 @@ import open_clip
 import timm
 from PIL import Image
 from safetensors.torch import save_file
+from timm.models._hub import save_for_hf
 
+from domainclip import log
 from domainclip.clip import Clip
 from domainclip.clip.backbone import architecture_of
 from domainclip.data.splits import Sample, Split
 from domainclip.errors import DomainClipError, require
 from domainclip.precision import Precision
-from domainclip.registry import DATASETS
+from domainclip.registry import DATASETS, TRAINERS
 from domainclip.settings import GENERAL
 
 ENCODER = "vit_base_patch16_224"
@@ -25,17 +26,17 @@ BACKBONE, BACKBONE_WEIGHTS = "MODEL.BACKBONE.NAME", "MODEL.BACKBONE.WEIGHTS"
 _IMAGE_SIDE = 256
 
 
-def provide_weights(folder: Path, given: Mapping[str, str], needs_encoder: bool, random: bool) -> dict[str, str]:
-    """The settings that name random weights, for what is neither given nor to be had."""
+def provide_weights(folder: Path, given: Mapping[str, str], trainers: Iterable[str], random: bool) -> dict[str, str]:
+    """Write random weights for each network that is neither given nor available, and return their settings."""
     settings: dict[str, str] = {}
-    name = given.get(BACKBONE, str(GENERAL[BACKBONE]))
-    if needs_encoder and "TRAINER.DCPL.ENCODER" not in given:
-        save_file(timm.create_model(ENCODER).state_dict(), path := folder / "encoder.safetensors")
-        settings |= {"TRAINER.DCPL.ENCODER": ENCODER, "TRAINER.DCPL.ENCODER_WEIGHTS": str(path)}
+    name = given.get(BACKBONE, GENERAL[BACKBONE].default)
+    if encoder_keys := {TRAINERS.get(trainer).encoder_key() for trainer in trainers} - {"", *given}:
+        save_for_hf(timm.create_model(ENCODER), str(folder / "encoder"), safe_serialization=True)
+        settings |= dict.fromkeys(encoder_keys, f"local-dir:{folder / 'encoder'}")
     can_be_random = architecture_of(name) in open_clip.list_models() and BACKBONE_WEIGHTS not in given
     if can_be_random and (random or not _loads(name)):
-        logging.getLogger("open_clip.factory").setLevel(logging.ERROR)
-        save_file(open_clip.create_model(architecture_of(name)).state_dict(), path := folder / "clip.safetensors")
+        with log.silenced("open_clip.factory"):
+            save_file(open_clip.create_model(architecture_of(name)).state_dict(), path := folder / "clip.safetensors")
         settings[BACKBONE_WEIGHTS] = str(path)
     return settings
 

@@ -1,6 +1,6 @@
 """A CLIP by name: open_clip loads the weights and the tokenizer, and the towers run them."""
 
-import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from domainclip import log
 from domainclip.clip.image import ImageTower
 from domainclip.clip.plain import PlainImageTower, PlainTextTower
 from domainclip.clip.text import TextTower
 from domainclip.errors import DomainClipError, require
-from domainclip.features import Extractor, FeatureCache
+from domainclip.features import Extractor, FeatureCache, Images, pixels_of
 from domainclip.precision import Precision
 from domainclip.tensors import WithoutRandomValues, fingerprint, load_strictly, read_weights
 
@@ -69,14 +70,18 @@ class Clip:
             raise DomainClipError(f"{setting} could not be loaded: {error}") from error
         return cls(name, model, tokenizer, precision, plain, frozen)
 
-    def cached(self, extract: Extractor, weights: str = "") -> Extractor:
-        """`extract` behind the feature cache. `weights` is the fingerprint of its own, if it has not only CLIP's."""
+    def cached(self, extract: Extractor, weights: str = "") -> Callable[[Images], Tensor]:
+        """Put a frozen function of images behind the feature cache.
+
+        Args:
+            weights: the fingerprint of the function's own weights, if it uses others than CLIP's.
+        """
         if self.plain or not self.frozen:
-            return extract
+            return lambda images: extract(pixels_of(images))
         return FeatureCache(extract, weights or self.fingerprint, self.precision, self.image.size)
 
-    def cached_in_passes(self, extract: Extractor) -> Extractor:
-        """The same for one that reads every block of the image tower, which a whole batch has no room for."""
+    def cached_in_passes(self, extract: Extractor) -> Callable[[Images], Tensor]:
+        """Like `cached`, but gives `extract` a few images at a time, for when it needs much memory for each."""
         return self.cached(lambda images: torch.cat([extract(part) for part in self.image.passes(images)]))
 
     def logits(self, image_features: Tensor, text_features: Tensor) -> Tensor:
@@ -92,7 +97,7 @@ def architecture_of(name: str) -> str:
 def _from_file(architecture: str, path: Path) -> Any:
     content = read_weights(path)
     state = {key.removeprefix("module."): value for key, value in content.get("state_dict", content).items()}
-    logging.getLogger("open_clip.factory").setLevel(logging.ERROR)  # it would warn of random weights
-    model = open_clip.create_model(architecture, load_weights=False, pretrained_text=False)
+    with log.silenced("open_clip.factory"):  # it would warn of random weights
+        model = open_clip.create_model(architecture, load_weights=False, pretrained_text=False)
     load_strictly(model, state, f"MODEL.BACKBONE.WEIGHTS {path} does not fit {architecture}")
     return model

@@ -1,6 +1,6 @@
 """The image tower."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from domainclip.clip.block import Branches, are_standard
 from domainclip.clip.tower import Tower
-from domainclip.features import Extractor
+from domainclip.features import Images, pixels_of
 from domainclip.precision import Precision
 
 
@@ -23,6 +23,7 @@ class ImageTower(Tower):
     """
 
     kind = "image"
+    takes_files = True
 
     def __init__(self, name: str, model: Any, precision: Precision) -> None:
         self.visual = visual = model.visual
@@ -39,19 +40,21 @@ class ImageTower(Tower):
         self._mean, self._std = (
             torch.tensor(values, device=precision.device).view(3, 1, 1) for values in (self.mean, self.std)
         )
-        self.without_additions: Extractor = self._features
+        self.without_additions: Callable[[Any], Tensor] = self._features
 
     def normalize(self, pixels: Tensor) -> Tensor:
-        """From bytes to the tower's input."""
+        """Convert 8-bit pixels to the tower's input."""
         return pixels.float().div_(255).sub_(self._mean).div_(self._std)
 
     def denormalize(self, images: Tensor) -> Tensor:
-        """From the tower's input to values between 0 and 1."""
+        """Convert the tower's input to values between 0 and 1."""
         return images * self._std + self._mean
 
-    def __call__(self, images: Tensor, prompts: Sequence[Tensor] = (), branches: Sequence[Branches] = ()) -> Tensor:
+    def __call__(self, images: Images, prompts: Sequence[Tensor] = (), branches: Sequence[Branches] = ()) -> Tensor:
         """The projected class token, [batch, embedding]."""
-        return self._features(images, prompts, branches) if prompts or branches else self.without_additions(images)
+        if prompts or branches:
+            return self._features(pixels_of(images), prompts, branches)
+        return self.without_additions(images)
 
     def _features(self, images: Tensor, prompts: Sequence[Tensor] = (), branches: Sequence[Branches] = ()) -> Tensor:
         if not self.standard and not prompts and not branches:
@@ -72,7 +75,7 @@ class ImageTower(Tower):
         return self._project(self._run(images, (), (), outputs=outputs)[:, 0]), outputs
 
     def passes(self, images: Tensor) -> Sequence[Tensor]:
-        """The batch in parts of the size that is fastest."""
+        """Split a batch into parts of the size that runs fastest on this device."""
         return images.split(self.precision.items_per_pass(self._length))
 
     @property

@@ -13,7 +13,7 @@ from typing import Any
 
 from domainclip.commands import grids, train
 from domainclip.errors import require
-from domainclip.files import write_json
+from domainclip.files import require_replaceable, write_json
 
 FORMAT = 1
 # Trainer, classes, batch.
@@ -34,21 +34,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from tabulate import tabulate
-    from tqdm import tqdm
+
+    from domainclip.progress import progress
 
     require(min(args.classes or [2]) >= 2, "--classes must be at least 2.")
     require(args.batch >= 0 and args.images >= 0, "--batch and --images must not be negative.")
+    if args.json:
+        require_replaceable(args.json)
     listed = [(name, 46, 0) for name in args.trainers] if args.trainers else CASES
     chosen = ((name, count, args.batch or batch) for name, own, batch in listed for count in args.classes or [own])
     cases, given = list(dict.fromkeys(chosen)), train.pairs(args.overrides)
     kinds = ["ours"] if args.no_baseline else ["ours", "baseline"]
     with TemporaryDirectory() as folder:
-        needs_encoder = any(name.lower() == "dcpl" for name, _, _ in cases)
-        random = _in_a_process("workload.provide_weights", Path(folder), given, needs_encoder, args.random_weights)
+        trainers = [name for name, _, _ in cases]
+        random = _in_a_process("workload.provide_weights", Path(folder), given, trainers, args.random_weights)
         settings = {**given, **random}
         machine = _in_a_process("timing.machine", settings)
         results: dict[tuple[str, int, int], dict[str, Any]] = {case: {} for case in cases}
-        for case, kind in tqdm(list(product(cases, kinds)), "Measuring", leave=False, disable=None):
+        for case, kind in progress(list(product(cases, kinds)), "Measuring", "cases"):
             results[case][kind] = _in_a_process("timing.trainer", *case, args.images, settings, kind == "baseline")
     machine["weights"] = "random" if "MODEL.BACKBONE.WEIGHTS" in random else "pretrained"
     print(_about(machine))

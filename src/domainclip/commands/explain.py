@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from domainclip.commands import models
-from domainclip.errors import require, require_choice
+from domainclip.errors import require_choice
+from domainclip.files import require_replaceable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,11 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from domainclip.inference.explanation import explain
-    from domainclip.reports.drawing import is_replaceable
 
     out = args.out or Path(f"{args.image.stem}_explained.png")
     require_choice("The extension of --out", out.suffix.lower(), (".png", ".pdf", ".svg"))
-    require(is_replaceable(out), f"{out} exists, and is no figure of domainclip's. Choose another --out.")
+    require_replaceable(out)
     with models.hinting():
         prediction = explain(models.load(args), args.image, out, args.label)
     for label, probability in prediction.ranking:

@@ -1,25 +1,35 @@
 """`domainclip fit`: from labelled images to a model, with no config file."""
 
 import argparse
+import shlex
 from pathlib import Path
 
+import domainclip
 from domainclip import log
-from domainclip.errors import require
+from domainclip.commands import train
+
+_TABLE_FLAGS = {
+    "--images": ("DATASET.IMAGES", "FOLDER", "where a table's images are (default: its folder, and those below)"),
+    "--path-column": ("DATASET.PATH_COLUMN", "HEADING", "a table's column of images"),
+    "--label-column": ("DATASET.LABEL_COLUMN", "HEADING", "a table's column of labels"),
+    "--group-column": ("DATASET.GROUP_COLUMN", "HEADING", "a table's column of patients or scenes"),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="FOLDER_OR_CSV", help="a folder of class folders, or a CSV file of path,label")
+    parser.add_argument("data", metavar="FOLDER_OR_TABLE", help="a folder of class folders, or a table of path,label")
     parser.add_argument("--out", type=Path, required=True, metavar="MODEL", help="a new folder for the model")
-    parser.add_argument("--trainer", default="Blend", help="the method (default: Blend)")
-    parser.add_argument("--shots", type=int, metavar="K", help="training images of a class (default: up to 32)")
+    parser.add_argument("--trainer", help="the method (default: Blend)")
+    parser.add_argument("--shots", type=int, metavar="K", help="training images per class (default: up to 32)")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="decides which images those are")
-    parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="such as INPUT.BANDS 4,3,2")
+    for flag, (key, metavar, meaning) in _TABLE_FLAGS.items():
+        parser.add_argument(flag, dest=key, metavar=metavar, help=meaning)
+    train.add_settings(parser, "such as INPUT.BANDS 4,3,2")
 
 
 def run(args: argparse.Namespace) -> None:
-    from domainclip.inference.fitting import fit
-
-    require(Path(args.data).expanduser().exists(), f"There is no folder or file {args.data}.")
-    require(args.shots is None or args.shots >= 1, f"--shots is {args.shots}, but must be at least 1.")
+    flags = {key: vars(args)[key] for key, _, _ in _TABLE_FLAGS.values() if vars(args)[key]}
+    chosen = {"trainer": args.trainer, "shots": args.shots, "seed": args.seed, "out": args.out}
     with log.console():
-        print(f"\n{fit(args.data, args.out.expanduser(), args.trainer, args.shots, args.seed, args.overrides)}")
+        model = domainclip.fit(args.data, **chosen, settings=flags | train.settings_in(args))
+    print(f"\n{model.summary}\nTo use it: domainclip predict {shlex.quote(str(args.out))} IMAGES --out predictions.csv")

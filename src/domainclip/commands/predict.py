@@ -8,7 +8,7 @@ from pathlib import Path
 
 from domainclip.commands import models
 from domainclip.errors import require, require_choice
-from domainclip.files import write_csv
+from domainclip.files import require_replaceable, write_csv
 
 _HEADER = ("path", "label", "probability")
 
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     require_choice("The extension of --out", args.out.suffix.lower(), (".csv", ".tif", ".tiff"))
-    require(args.out.is_file() or not args.out.exists(), f"--out is {args.out}, which is no ordinary file.")
+    require_replaceable(args.out)
     with models.hinting():
         (_write_table if args.out.suffix.lower() == ".csv" else _write_map)(args)
 
@@ -41,25 +41,22 @@ def _write_map(args: argparse.Namespace) -> None:
 
 
 def _write_table(args: argparse.Namespace) -> None:
-    from tqdm import tqdm
+    from domainclip.progress import progress
 
     require(not (args.window or args.stride), "--window and --stride make a map: give a .tif file in --out.")
-    if args.out.exists():
-        with args.out.open("rb") as file:
-            start = file.read(len(expected := ",".join(_HEADER).encode()))
-        require(start in (b"", expected), f"{args.out} exists, and is not from this command. Choose another --out.")
     model, counts = models.load(args), Counter[bool]()
 
     def rows() -> Iterator[list[object]]:
         places = range(2, min(args.top, len(model.labels)) + 1)
         yield [*_HEADER, *(f"{name}_{place}" for place in places for name in _HEADER[1:])]
-        predictions = model.stream(args.paths, args.top, args.transductive)
-        for prediction in tqdm(predictions, "Classifying", unit=" images", leave=False, disable=None):
+        predictions, needs_setting = model.stream(args.paths, args.top, args.transductive), False
+        for prediction in progress(predictions, "Classifying", "images"):
             counts[bool(prediction.error)] += 1
-            if prediction.error and "INPUT." in prediction.error and counts[True] == 1:
-                tqdm.write(models.HINT)
+            needs_setting |= prediction.needs_setting
             if not prediction.error:
                 yield [prediction.path, *chain(*((label, round(share, 6)) for label, share in prediction.ranking))]
+        if needs_setting:
+            print(models.HINT)
         require(counts[False], f"No image could be read, so {args.out} is not written.")
 
     write_csv(args.out, rows())

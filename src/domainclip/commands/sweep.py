@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from domainclip.commands import grids, train
 from domainclip.errors import require
 from domainclip.registry import TRAINERS
+from domainclip.settings import GENERAL
 
 if TYPE_CHECKING:
     from domainclip.experiments.grid import Grid
@@ -19,7 +20,7 @@ _SET_BY_THE_GRID = ("DATASET.NAME", "DATASET.ROOT", "SEED", "OUTPUT_DIR", "TRAIN
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("grids", metavar="GRID[,GRID]", help="a YAML file, or a shipped grid such as dcpl/table1")
     grids.add_arguments(parser)
-    parser.add_argument("--encoder", help="DCPL's domain encoder, for all its rows")
+    parser.add_argument("--encoder", default="", help="the domain encoder, for all rows that have one")
     parser.add_argument("--dry-run", action="store_true", help="list the runs, and do none")
     parser.add_argument("--workers", type=int, default=1, help="runs at a time on each GPU, or on the CPU")
     where = parser.add_mutually_exclusive_group()
@@ -28,36 +29,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--slurm-option", action="append", default=[], metavar="NAME=VALUE", help="such as partition=gpu or time=60"
     )
-    parser.add_argument("overrides", nargs="*", metavar="KEY VALUE", help="for every run that has the key")
+    train.add_settings(parser, "for every run that has the key")
 
 
 def run(args: argparse.Namespace) -> None:
+    from domainclip.engine.folder import RunFolder
     from domainclip.experiments import workers
-    from domainclip.experiments.protocols import read_results
     from domainclip.reports import report
 
     require(args.workers >= 1, f"--workers is {args.workers}, but must be at least 1.")
     require(args.slurm or not args.slurm_option, "--slurm-option goes with --slurm.")
-    given = train.pairs(args.overrides)
+    given = train.settings_in(args)
     if shots := given.pop("DATASET.NUM_SHOTS", None):
         require(shots.isdecimal(), f"DATASET.NUM_SHOTS is {shots!r}, but a grid takes a number of shots.")
         args.shots = [int(shots)]
     chosen = grids.chosen(args.grids, args)
-    overrides = _overrides(given, args.encoder, chosen)
-    entries = [entry for grid in chosen for entry in grid.entries(args.root, args.output_dir, overrides)]
+    _check_overrides(given, chosen)
+    entries = [entry for grid in chosen for entry in grid.entries(args.root, args.output_dir, given, args.encoder)]
     for entry in {(id(entry.method), entry.dataset): entry for entry in entries}.values():
-        _ = entry.job.cfg  # a wrong setting is to fail now, not hours later
+        _ = entry.job.cfg  # so that a wrong setting fails now, and not hours later
     chains = workers.chains(entry.job for entry in entries)
     todo = [left for chain in chains if (left := [job for job in chain if not job.is_finished])]
     count, total = sum(map(len, todo)), sum(map(len, chains))
     print(f"# {total} runs: {total - count} finished, {count} to do", flush=True)
     if args.dry_run:
         for job in (job for chain in todo for job in chain):
-            print(shlex.join(["domainclip", "train", *job.words]))
+            print(shlex.join(train.command_for(job.spec)))
         return
     failures = 0
     for number, (job, failure, _) in enumerate(_outcomes(todo, args) if todo else (), start=1):
-        results = None if failure else read_results(job.folder)
+        results = None if failure else RunFolder(job.folder).read_results()
         news = f"FAILED. {failure}" if failure else f"{results['accuracy']:.1f}%" if results else "done"
         print(f"[{number}/{count}] {job.folder}: {news}\n", end="", flush=True)
         failures += bool(failure)
@@ -67,14 +68,14 @@ def run(args: argparse.Namespace) -> None:
     require(not problems, "\n".join(problems))
 
 
-def _overrides(given: dict[str, str], encoder: str | None, chosen: Sequence["Grid"]) -> dict[str, str]:
-    from domainclip.experiments.protocols import ENCODER
+def _check_overrides(given: dict[str, str], chosen: Sequence["Grid"]) -> None:
+    from domainclip.config import declared
 
     known = {key for grid in chosen for method in grid.methods for key in TRAINERS.get(method.trainer).settings()}
+    of_other_trainers = declared().keys() - GENERAL.keys() - known
     for key in given:
         require(key not in _SET_BY_THE_GRID, f"{key} is set by the grid and the flags. See domainclip sweep --help.")
-        require(key in known or not key.startswith("TRAINER."), f"No method of this sweep has the setting {key}.")
-    return {ENCODER: encoder, **given} if encoder else given
+        require(key not in of_other_trainers, f"No method of this sweep has the setting {key}.")
 
 
 def _outcomes(todo: Sequence["Chain"], args: argparse.Namespace) -> Iterator["Outcome"]:

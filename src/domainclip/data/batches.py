@@ -1,8 +1,7 @@
-"""Batches on the device. What a batch holds depends on its plan alone, not on the worker that loads it."""
+"""Batches of images on the device. A batch depends only on its plan, not on the worker that loads it."""
 
-import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from hashlib import sha256
 from importlib.metadata import version
@@ -16,11 +15,12 @@ from torch.utils.data import DataLoader, Dataset
 from yacs.config import CfgNode
 
 from domainclip.clip.image import ImageTower
+from domainclip.data import loading
 from domainclip.data.images import ImageReader
-from domainclip.data.splits import Sample
-from domainclip.data.transforms import evaluation_transform, training_transform
+from domainclip.data.splits import Sample, Split
+from domainclip.data.transforms import training_transform
 from domainclip.errors import DomainClipError, require
-from domainclip.features import KeyedImages
+from domainclip.features import ImageFiles
 from domainclip.randomness import derive_seed
 
 # These turn a file into pixels, so cached features hold for their versions only.
@@ -34,32 +34,46 @@ class Batch(NamedTuple):
     indices: Tensor  # of these images in their part of the split
 
 
+class FileBatch(NamedTuple):
+    """A batch outside the training steps. Its files are decoded only when `images` is read."""
+
+    files: ImageFiles
+    labels: Tensor
+    indices: Tensor
+
+    @property
+    def images(self) -> Tensor:
+        return self.files.pixels
+
+
 class Plan(NamedTuple):
+    """Which samples a batch holds, and how they are augmented."""
+
     indices: Sequence[int]
-    seed: int | None = None  # of the augmentation; None for the evaluation transform
+    seed: int | None = None  # of the augmentation
     view: int | None = None  # in place of a seed: an augmentation that depends on the image's content alone
 
 
 class Batches:
-    def __init__(self, cfg: CfgNode, tower: ImageTower, reader: ImageReader, digests: Mapping[str, str]) -> None:
+    def __init__(self, cfg: CfgNode, tower: ImageTower, reader: ImageReader, split: Split) -> None:
         for key, own in (("SIZE", tower.size), ("PIXEL_MEAN", tower.mean), ("PIXEL_STD", tower.std)):
             stated = cfg.INPUT[key]
             require(
                 not stated or _agree(stated, own),
                 f"INPUT.{key} is {stated}, but the backbone {tower.name} takes {own}. Leave the key out.",
             )
-        self.reader, self.digests = reader, digests
-        self.evaluation = evaluation_transform(cfg.INPUT, tower.size)
+        self.reader, self.split = reader, split
         self.training = training_transform(cfg.INPUT, tower.size)
-        self._tower = tower
+        self._cfg, self._tower = cfg, tower
         self._batch_size = cfg.DATALOADER.TEST.BATCH_SIZE
-        self._workers = workers(cfg, tower.precision.device)
+        self._workers = loading.workers(cfg, tower.precision.device)
         self._reading = (*map(version, _DECODERS), reader, cfg.INPUT.INTERPOLATION, tower.size, tower.mean, tower.std)
         self._augmentation = (sorted(cfg.INPUT.TRANSFORMS), list(cfg.INPUT.RRCROP_SCALE))
 
     def planned(self, samples: Sequence[Sample], plans: Sequence[Plan]) -> Iterator[Batch]:
+        """Augmented batches. The transforms draw from a global generator, so the workers are processes."""
         device = self._tower.precision.device
-        # Workers are what a GPU waits for, and a few-shot run reads the same few images again and again.
+        # A few-shot run reads the same few images many times, so workers keep them decoded and the GPU waits less.
         repeats = self._workers and sum(len(plan.indices) for plan in plans) > len(samples)
         processes = min(self._workers, len(plans) - 1) if plans else 0
         loader = DataLoader(
@@ -69,7 +83,7 @@ class Batches:
             # Within a sweep's process the default is to spawn, which imports torch again for every pass.
             multiprocessing_context="fork" if processes and sys.platform == "linux" else None,
             pin_memory=device.type == "cuda",
-            generator=torch.Generator(),  # or starting would draw from the trainer's generator
+            generator=torch.Generator(),  # otherwise the loader would draw from the trainer's generator
         )
         for loaded in loader:
             if isinstance(loaded, DomainClipError):
@@ -77,42 +91,50 @@ class Batches:
             pixels, labels, indices = (tensor.to(device, non_blocking=True) for tensor in loaded)
             yield Batch(self._tower.normalize(pixels), labels, indices)
 
-    def in_order(self, samples: Sequence[Sample], seed: int | None = None, view: int | None = None) -> Iterator[Batch]:
-        """Every sample once: augmented if there is a seed or a view."""
+    def in_order(
+        self, samples: Sequence[Sample], seed: int | None = None, view: int | None = None
+    ) -> Iterator[FileBatch]:
+        """Every sample once, augmented if there is a seed or a view.
+
+        No file is opened until some batch's pixels are needed. From that batch on, the workers read ahead.
+        """
         everything, size = range(len(samples)), self._batch_size
         plans = [Plan(everything[at : at + size], seed, view) for at in everything[::size]]
-        return self._keyed(samples, plans, view) if seed is None else self.planned(samples, plans)
-
-    def _keyed(self, samples: Sequence[Sample], plans: Sequence[Plan], view: int | None) -> Iterator[Batch]:
-        """No file is opened until some batch's pixels are needed. From that batch on, the workers read ahead."""
-        loader: Iterator[Batch] = iter(())
+        loader: Iterator[Tensor] = iter(())
         next_loaded = len(plans)
 
         def load(number: int) -> Tensor:
             nonlocal loader, next_loaded
             if number < next_loaded:
-                loader, next_loaded = self.planned(samples, plans[number:]), number
+                loader, next_loaded = self._decoded(samples, plans[number:]), number
             skipped, next_loaded = number - next_loaded, number + 1
-            return next(islice(loader, skipped, None)).images
+            return next(islice(loader, skipped, None))
 
         transform = repr(self._reading if view is None else (self._reading, self._augmentation, view))
         for number, plan in enumerate(plans):
             chosen = [samples[index] for index in plan.indices]
-            keys = [sha256((transform + self.digests[sample.path]).encode()).hexdigest()[:32] for sample in chosen]
+            # A randomly augmented image never comes again, so it gets no key and is not cached.
+            digests = [self.split.digests[sample.path] for sample in chosen if seed is None]
+            keys = [sha256((transform + digest).encode()).hexdigest()[:32] for digest in digests]
             numbers = [[sample.label for sample in chosen], list(plan.indices)]
             labels, indices = torch.tensor(numbers, device=self._tower.precision.device)
-            yield Batch(KeyedImages.deferred(keys, partial(load, number)), labels, indices)
+            yield FileBatch(ImageFiles(keys, partial(load, number)), labels, indices)
 
-
-def workers(cfg: CfgNode, device: torch.device) -> int:
-    """On a CPU, workers would only take cores from the towers."""
-    return 0 if device.type == "cpu" else min(cfg.DATALOADER.NUM_WORKERS, os.cpu_count() or 1)
+    def _decoded(self, samples: Sequence[Sample], plans: Sequence[Plan]) -> Iterator[Tensor]:
+        if plans[0].seed is not None or plans[0].view is not None:
+            yield from (batch.images for batch in self.planned(samples, plans))
+            return
+        sources = (self.split.source(samples[index]) for plan in plans for index in plan.indices)
+        for batch in loading.read_batches(sources, self.reader, self._cfg, self._tower):
+            if error := next((attempt.error for attempt in batch.attempts if attempt.error), None):
+                raise error
+            yield batch.images
 
 
 class _PlannedBatches(Dataset[Batch | DomainClipError]):
     def __init__(self, samples: Sequence[Sample], plans: Sequence[Plan], batches: Batches, room: int) -> None:
-        self.samples, self.plans, self.reader, self.digests = samples, plans, batches.reader, batches.digests
-        self.evaluation, self.training = batches.evaluation, batches.training
+        self.samples, self.plans, self.reader, self.split = samples, plans, batches.reader, batches.split
+        self.training = batches.training
         self.kept: dict[str, Image] = {}
         self.room = room  # in pixels
 
@@ -129,18 +151,16 @@ class _PlannedBatches(Dataset[Batch | DomainClipError]):
         return Batch(pixels, torch.tensor(labels), torch.tensor(plan.indices))
 
     def _pixels(self, index: int, plan: Plan) -> Tensor:
-        path = self.samples[index].path
-        if plan.seed is None and plan.view is None:
-            return self.evaluation(self._image(path))
-        purpose = (plan.seed, index) if plan.view is None else ("view", plan.view, self.digests[path])
+        sample = self.samples[index]
+        purpose = (plan.seed, index) if plan.view is None else ("view", plan.view, self.split.digests[sample.path])
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive_seed(*purpose))
-            return self.training(self._image(path))
+            return self.training(self._image(sample))
 
-    def _image(self, path: str) -> Image:
-        image = self.kept.get(path) or self.reader(path)
-        if path not in self.kept and image.width * image.height <= self.room:
-            self.kept[path] = image
+    def _image(self, sample: Sample) -> Image:
+        image = self.kept.get(sample.path) or self.reader(self.split.source(sample))
+        if sample.path not in self.kept and image.width * image.height <= self.room:
+            self.kept[sample.path] = image
             self.room -= image.width * image.height
         return image
 

@@ -12,15 +12,13 @@ from domainclip.data.dataset import Dataset
 from domainclip.data.images import ImageReader
 from domainclip.data.listing import PARTS, Listing, examples, report
 from domainclip.data.partition import Item
-from domainclip.errors import DomainClipError, require, require_choice
+from domainclip.errors import DomainClipError, require
 
 logger = logging.getLogger(__name__)
 
 
 def check_settings(cfg: CfgNode, dataset: Dataset) -> None:
     settings, name = cfg.DATASET, type(dataset).__name__
-    require_choice("DATASET.SUBSAMPLE_CLASSES", settings.SUBSAMPLE_CLASSES, ("all", "base", "new"))
-    require_choice("DATASET.SPLIT_BY", settings.SPLIT_BY, ("group", "file"))
     require(
         settings.NUM_SHOTS == -1 or settings.NUM_SHOTS > 0,
         f"DATASET.NUM_SHOTS is {settings.NUM_SHOTS}, but must be at least 1, or -1 for all images.",
@@ -94,5 +92,7 @@ def check_parts(
     if problems or broken:
         # Otherwise ImageReader.fit, which decodes the training images anyway, is the one to report them.
         reader = ImageReader.from_dict({}, cfg)
-        problems += reader.problems([*broken, *(item.path for item in parts["train"])])
+        problems += reader.problems(
+            [*broken, *(item.path for item in parts["train"] if item.path not in listing.in_memory)]
+        )
         report(problems or [f"Cannot read {path} reliably. Try again." for path in broken])

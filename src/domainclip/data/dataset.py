@@ -64,12 +64,15 @@ class Dataset:
         names = {**{label: label for label in self.classes}, **self.aliases}
         return next((label for known, label in names.items() if name_key(known) == name_key(name)), None)
 
-    def provide(self, root: Path) -> Path:
-        """The data set's folder in `root`, in any letter case. It is downloaded if it is not there."""
-        name = type(self).__name__
-        root = root.expanduser()
+    def folder_in(self, root: Path) -> Path:
+        """The data set's folder in `root`, in any letter case. It need not exist."""
+        name, root = type(self).__name__, root.expanduser()
         spellings = (path for path in sorted(root.glob("*")) if name_key(path.name) == name_key(name))
-        folder = next(filter(Path.is_dir, (root / name.lower(), *spellings)), root / name.lower()).resolve()
+        return next(filter(Path.is_dir, (root / name.lower(), *spellings)), root / name.lower()).resolve()
+
+    def provide(self, root: Path) -> Path:
+        """The data set's folder in `root`. It is downloaded if it is not there."""
+        name, folder = type(self).__name__, self.folder_in(root)
         try:
             create_once(folder, self.create)
         except DomainClipError as error:

@@ -14,7 +14,7 @@ from PIL import Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageEr
 
 from domainclip.data.extras import needs_extra
 from domainclip.data.formats import DICOM_SUFFIXES, head, is_dicom
-from domainclip.errors import DomainClipError, require
+from domainclip.errors import DomainClipError, SettingNeeded, require
 
 MAX_PIXELS = 64_000_000
 _RGB = ("red", "green", "blue")
@@ -85,12 +85,15 @@ def _require_size(width: int, height: int) -> None:
 def _choose(bands: Sequence[int], count: int, colours: Sequence[int] = ()) -> list[int]:
     """The bands to show, counted from 0: the user's, else those that the file tags, else all."""
     if bands:
-        require(max(bands) <= count, f"it has {count} band(s), but INPUT.BANDS asks for band {max(bands)}")
+        require(
+            max(bands) <= count, f"it has {count} band(s), but INPUT.BANDS asks for band {max(bands)}", SettingNeeded
+        )
         return [band - 1 for band in bands]
     require(
         colours or count in (1, 3),
         f"it has {count} bands and does not say which are red, green and blue; "
         'name them in INPUT.BANDS, counted from 1, such as "(4, 3, 2)" for Sentinel-2',
+        SettingNeeded,
     )
     return list(colours or range(count))
 

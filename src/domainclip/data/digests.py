@@ -8,9 +8,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tqdm import tqdm
-
 from domainclip.files import cache_folder, replacing
+from domainclip.progress import progress
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +28,7 @@ def content_digests(root: Path, paths: Sequence[str]) -> list[str]:
     settled = time.time_ns() - SETTLING_NS
     fresh: dict[str, str] = {}
     digests = []
-    for path in tqdm(paths, desc="Indexing", unit=" files", delay=2, leave=False, disable=None):
+    for path in progress(paths, "Indexing", "files"):
         try:
             status = os.stat(path)  # noqa: PTH116 (a Path for each file would double the time)
             # Tools such as `cp -p` set the modification time back; none can set back the change time.

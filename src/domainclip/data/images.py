@@ -5,17 +5,17 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Self
+from statistics import median_low
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
-from tqdm import tqdm
 from yacs.config import CfgNode
 
 from domainclip.data.decoding import Raster, Source, decode
 from domainclip.data.listing import report
-from domainclip.errors import DomainClipError, require
+from domainclip.errors import DomainClipError, SettingNeeded, require
+from domainclip.progress import progress
 
 logger = logging.getLogger(__name__)
 
@@ -41,24 +41,30 @@ class ImageReader:
         )
 
     @classmethod
-    def fit(cls, cfg: CfgNode, paths: Iterable[str | Path]) -> Self:
+    def fit(cls, cfg: CfgNode, sources: Iterable[Source]) -> "ImageReader":
+        return cls.survey(cfg, sources).reader
+
+    @classmethod
+    def survey(cls, cfg: CfgNode, sources: Iterable[Source]) -> "Survey":
         """Check that every training image decodes, and take the value range from them unless it is given."""
         reader = cls.from_dict({}, cfg)
         problems: list[str] = []
-        ends, needs_range = [], False
-        for pixels in reader._decode_all(paths, problems):
+        ends, sides, needs_range = [], [], False
+        for pixels in reader._decode_all(sources, problems):
+            sides.append(min(pixels.values.shape[:2] if isinstance(pixels, Raster) else pixels.size))
             if isinstance(pixels, Raster) and pixels.values.dtype != np.uint8 and not reader.value_range:
                 needs_range |= not pixels.window
                 if (finite := pixels.values[np.isfinite(pixels.values)]).size:
                     ends += np.percentile(finite.astype(np.float64), RANGE_PERCENTILES).tolist()
         report(problems)
+        facts = {"image_side": median_low(sides or [0])}
         if not needs_range:
-            return reader
+            return Survey(reader, facts)
         require(len(set(ends)) > 1, "The training images are blank, so give INPUT.VALUE_RANGE.")
         logger.info("INPUT.VALUE_RANGE, taken from the training images: (%g, %g)", min(ends), max(ends))
         if flat := int(np.sum(np.ptp(np.reshape(ends, (-1, 2)), axis=1) < np.ptp(ends) / 255)):
             logger.warning("%d training image(s) are blank in that range. Are all on one scale?", flat)
-        return replace(reader, value_range=(min(ends), max(ends)))
+        return Survey(replace(reader, value_range=(min(ends), max(ends))), facts)
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any], cfg: CfgNode) -> Self:
@@ -82,22 +88,23 @@ class ImageReader:
             ends,
             f"{name} has more than 8 bits per value and does not say which values are black and white. "
             'Give them in INPUT.VALUE_RANGE, such as "(0, 10000)".',
+            SettingNeeded,
         )
         low, high = ends[::-1] if pixels.inverted else ends
         scaled = np.clip((pixels.values.astype(np.float32) - low) * (255 / (high - low)), 0, 255)
         levels = np.rint(np.nan_to_num(scaled)).astype(np.uint8)
         return Image.fromarray(np.broadcast_to(levels, (*levels.shape[:2], 3)))
 
-    def problems(self, paths: Iterable[str | Path]) -> list[str]:
+    def problems(self, sources: Iterable[Source]) -> list[str]:
         """A message for each of the images that cannot be read."""
         problems: list[str] = []
-        deque(self._decode_all(paths, problems), maxlen=0)
+        deque(self._decode_all(sources, problems), maxlen=0)
         return problems
 
-    def _decode_all(self, paths: Iterable[str | Path], problems: list[str]) -> Iterator[Image.Image | Raster]:
-        for path in tqdm(paths, desc="Checking", unit=" images", delay=2, leave=False, disable=None):
+    def _decode_all(self, sources: Iterable[Source], problems: list[str]) -> Iterator[Image.Image | Raster]:
+        for source in progress(sources, "Checking", "images"):
             try:
-                yield self._decode(path)
+                yield self._decode(source)
             except DomainClipError as error:
                 problems.append(str(error))
 
@@ -106,7 +113,15 @@ class ImageReader:
             return decode(source, self.bands)
         except Exception as error:  # on a damaged file, the decoders raise errors of any type
             cause = getattr(error, "strerror", None) or error
-            raise DomainClipError(f"Cannot read {_name(source)}: {str(cause).rstrip('.')}.") from error
+            kind = type(error) if isinstance(error, DomainClipError) else DomainClipError
+            raise kind(f"Cannot read {_name(source)}: {str(cause).rstrip('.')}.") from error
+
+
+class Survey(NamedTuple):
+    """What one pass over the training images finds."""
+
+    reader: ImageReader
+    facts: dict[str, Any]  # saved with the model, in `training`
 
 
 def _name(source: Source) -> str:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from domainclip.data.formats import is_image
 from domainclip.errors import require
@@ -35,6 +35,7 @@ class Listing:
     classes: dict[str, str]  # label -> name in prompts, in label order
     entries: list[Entry]
     places: dict[str, str] = field(default_factory=dict)  # label -> its folder, for messages
+    in_memory: dict[str, Any] = field(default_factory=dict)  # the images that are no files, by their `Entry.path`
 
 
 def examples(items: Sequence[str], most: int = 3) -> str:

@@ -15,8 +15,8 @@ logger = logging.getLogger(__name__)
 
 def read_own_data(path: Path) -> Listing:
     if path.is_dir():
-        return _listing(path, *_read_folders(path))
-    return _listing(path.parent, read_table(path), {}, str(path))
+        return listing_of(path, *_read_folders(path))
+    return listing_of(path.parent, read_table(path), {}, str(path))
 
 
 def _read_folders(root: Path) -> tuple[list[Entry], dict[str, str]]:
@@ -60,7 +60,7 @@ def _read_folders(root: Path) -> tuple[list[Entry], dict[str, str]]:
     return entries, places
 
 
-def _listing(root: Path, entries: list[Entry], places: Mapping[str, str], source: str = "") -> Listing:
+def listing_of(root: Path, entries: list[Entry], places: Mapping[str, str], source: str = "") -> Listing:
     """Sort the classes as CoOp does, and take `Forest` and `forest` for one."""
     spellings = defaultdict(list)
     for label in sorted({*places, *(entry.label for entry in entries)}):

@@ -5,7 +5,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,9 @@ from yacs.config import CfgNode
 from domainclip.data.checks import check_listing, check_parts, check_settings
 from domainclip.data.coop_split import read_coop_split
 from domainclip.data.dataset import Dataset
+from domainclip.data.decoding import Source
 from domainclip.data.digests import DIGEST_LENGTH, content_digests
+from domainclip.data.in_memory import digest_of
 from domainclip.data.listing import PARTS, Listing, examples, warn_unused
 from domainclip.data.names import prompt_names
 from domainclip.data.partition import Item, deal, draw, related, unrelated
@@ -43,17 +45,34 @@ class Split:
     fingerprint: str  # of the contents, parts and labels of the images
     root: Path
     digests: Mapping[str, str]  # of each image's content, by its path
+    groups: Mapping[str, str] = field(default_factory=dict, compare=False)  # patients or scenes, by path
+    fingerprint_before_shots: str = ""  # the same for every seed and number of shots
+    in_memory: Mapping[str, Source] = field(default_factory=dict, compare=False)
+
+    def source(self, sample: Sample) -> Source:
+        """What the reader takes: the sample's path, or the image itself if it is no file."""
+        return self.in_memory.get(sample.path, sample.path)
 
     def part(self, name: str) -> Sequence[Sample]:
         return self.val if name == "val" else self.test
 
 
-def load_split(cfg: CfgNode) -> Split:
-    """The images that `cfg` asks for, downloaded if need be."""
+def is_present(cfg: CfgNode) -> bool:
+    """Whether `load_split` would find the images on this machine, with nothing to download."""
+    if cfg.DATASET.PATH:
+        return Path(cfg.DATASET.PATH).expanduser().exists()
+    return any(DATASETS.get(cfg.DATASET.NAME)().folder_in(Path(cfg.DATASET.ROOT)).glob("*"))
+
+
+def load_split(cfg: CfgNode, listing: Listing | None = None) -> Split:
+    """Split the images of `listing` or, without one, those that `cfg` names, which are downloaded if need be."""
     settings = cfg.DATASET
     dataset = DATASETS.get(settings.NAME)()
     check_settings(cfg, dataset)
-    listing = _list(dataset, settings)
+    if listing is None:
+        listing = _list(dataset, settings)
+    else:
+        check_listing(dataset, listing, Path("the list of images"))
     names = prompt_names(listing.classes, settings.CLASS_NAMES)
     items, broken = _identify(dataset, listing)
     labels = range(len(names))
@@ -68,15 +87,29 @@ def load_split(cfg: CfgNode) -> Split:
         parts = [[], [], items]
     else:
         parts, needed = _divide(items if settings.SPLIT_BY == "group" else unrelated(items), settings)
-        parts = _draw_shots(parts, cfg)
-    parts = [sorted(item for item in part if item.label in kept) for part in parts]
+    before_shots = [sorted(item for item in part if item.label in kept) for part in parts]
+    parts = before_shots
+    if not (cfg.EPISODES.WAYS or settings.TEST_ON_ALL):
+        parts = [sorted(part) for part in _draw_shots(before_shots, cfg)]
     check_parts(cfg, listing, kept, dict(zip(PARTS, parts, strict=True)), needed, broken)
 
     chosen = tuple(names)[kept.start : kept.stop]
     train, val, test = ([Sample(item.path, item.label - kept.start) for item in part] for part in parts)
     classes = tuple(names[label] for label in chosen)
     digests = {item.path: item.digest[:DIGEST_LENGTH] for part in parts for item in part}
-    return Split(classes, chosen, train, val, test, _fingerprint(chosen, parts), listing.root, digests)
+    return Split(
+        classes,
+        chosen,
+        train,
+        val,
+        test,
+        fingerprint_of(chosen, parts),
+        listing.root,
+        digests,
+        groups={item.path: item.group for part in parts for item in part if item.group},
+        fingerprint_before_shots=fingerprint_of(chosen, before_shots),
+        in_memory=listing.in_memory,
+    )
 
 
 def _list(dataset: Dataset, settings: CfgNode) -> Listing:
@@ -97,10 +130,12 @@ def _list(dataset: Dataset, settings: CfgNode) -> Listing:
 def _identify(dataset: Dataset, listing: Listing) -> tuple[list[Item], list[str]]:
     """The images with their digests, and the paths of those that are missing or empty."""
     numbers = {label: number for number, label in enumerate(listing.classes)}
-    digests = content_digests(listing.root, [entry.path for entry in listing.entries])
+    files = [entry.path for entry in listing.entries if entry.path not in listing.in_memory]
+    digests = dict(zip(files, content_digests(listing.root, files), strict=True))
+    digests |= {name: digest_of(image) for name, image in listing.in_memory.items()}
     items = [
-        Item(numbers[label], digest, path, dataset.group(path) or group, part)
-        for (path, label, part, group), digest in zip(listing.entries, digests, strict=True)
+        Item(numbers[label], digests[path], path, dataset.group(path) or group, part)
+        for path, label, part, group in listing.entries
     ]
     owners = {item.digest: item.label for item in items}
     if torn := [item.path for item in items if item.digest and owners[item.digest] != item.label]:
@@ -144,6 +179,7 @@ def _draw_shots(parts: Parts, cfg: CfgNode) -> Parts:
     return [train, val, test]
 
 
-def _fingerprint(labels: tuple[str, ...], parts: Parts) -> str:
+def fingerprint_of(labels: tuple[str, ...], parts: Parts) -> str:
+    """A digest of which image contents are in which part under which label. Stored runs depend on its value."""
     lines = ("".join(f"{item.label} {item.digest}," for item in part) + "\n" for part in parts)
     return sha256((ascii(labels) + "".join(lines)).encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""From the images that CLIP sees to the domain feature R (DCPL, eq. 4)."""
+"""The domain encoder, which computes the feature R from the images that CLIP sees (DCPL, eq. 4)."""
 
 from pathlib import Path
 from typing import Any
@@ -11,38 +11,11 @@ from torch.nn import functional as F
 from domainclip.clip import Clip
 from domainclip.data.download import fetch_file
 from domainclip.encoders import medsam, pretrained, rsmae
-from domainclip.errors import require, require_choice
+from domainclip.encoders.names import OF_THE_PAPER
+from domainclip.errors import require
 from domainclip.linear import frozen_linear
 from domainclip.precision import Precision
 from domainclip.tensors import fingerprint
-
-OF_THE_PAPER = (*rsmae.FILES, "medsam")
-
-
-def find_weights(name: str, data_root: str, given: str = "") -> Path | None:
-    """The encoder's file, or None where timm fetches it. Quick, and fails for a file that must be put by hand."""
-    require(
-        name in OF_THE_PAPER or pretrained.is_known(name),
-        f"The encoder {name!r} is unknown. Give vit, vitae, medsam, dinov2 or the name of a timm model.",
-    )
-    if given:
-        path = Path(given).expanduser()
-        require(path.is_file(), f"ENCODER_WEIGHTS: there is no file {path}.")
-        return path
-    folder = Path(data_root).expanduser().absolute() / "weights"
-    if name in rsmae.FILES:
-        file, link = rsmae.FILES[name]
-        require(
-            (folder / file).is_file(),
-            f"The weights of the encoder {name} must be downloaded by hand, and are missing.\n"
-            f"  Download {link}\n"
-            f"  and save it as {folder / file}\n"
-            "Or use DINOv2, which downloads by itself: put LSDM=dinov2 before the script, as in\n"
-            "  LSDM=dinov2 bash scripts/dcpl/base2new_train.sh ucm 1\n"
-            "or give train.py the setting TRAINER.DCPL.ENCODER dinov2",
-        )
-        return folder / file
-    return folder / medsam.FILE if name == "medsam" else None
 
 
 class DomainEncoder:
@@ -61,7 +34,7 @@ class DomainEncoder:
         self._cached = clip.cached(self._features, self.fingerprint)
 
     def __call__(self, images: Tensor) -> Tensor:
-        """[batch, width] in float32."""
+        """The feature R of each image, [batch, width] in float32."""
         return self._cached(images)
 
     @torch.no_grad()
@@ -101,7 +74,6 @@ def _speed_up(model: nn.Module, precision: Precision) -> None:
 
 
 def _load(name: str, weights: Path | None, size: int, feature: str) -> tuple[Any, int]:
-    require_choice("ENCODER_FEATURE", feature, rsmae.FEATURES)
     require(size == 0 or size >= 16, f"ENCODER_SIZE is {size}, but must be 0 (the default) or at least 16.")
     if name not in OF_THE_PAPER:
         return pretrained.load(name, size or pretrained.SIZE, weights), size or pretrained.SIZE

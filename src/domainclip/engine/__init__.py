@@ -2,5 +2,7 @@
 
 from domainclip.data.batches import Batch
 from domainclip.engine.trainer import Episode, Trainer, TrainingData, cached_in_eval
+from domainclip.features import Images, takes_files
+from domainclip.setting import Role, Setting
 
-__all__ = ["Batch", "Episode", "Trainer", "TrainingData", "cached_in_eval"]
+__all__ = ["Batch", "Episode", "Images", "Role", "Setting", "Trainer", "TrainingData", "cached_in_eval", "takes_files"]

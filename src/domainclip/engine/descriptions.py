@@ -7,9 +7,9 @@ from typing import Any
 
 from domainclip.config import flatten
 from domainclip.engine.evaluation import Evaluation
+from domainclip.engine.folder import RESULTS_FORMAT
 from domainclip.engine.learner import Learner
 
-RESULTS_FORMAT = 1
 _LIBRARIES = ("domainclip", "torch", "torchvision", "open_clip_torch", "timm", "pillow")
 
 
@@ -24,7 +24,8 @@ def summary(learner: Learner, trains: bool) -> str:
     asked = f" ({counts['asked']} asked for)" if counts["least"] < counts["asked"] else ""
     steps = f"{cfg.OPTIM.NAME} at {cfg.OPTIM.LR}, {learner.epochs} epochs of {learner.steps_per_epoch} steps"
     lines = {
-        "trainer": cfg.TRAINER.NAME + (f", {count:,} trained values" if (count := _trained_values(learner)) else ""),
+        "trainer": cfg.TRAINER.NAME
+        + (f", {count:,} trained parameters" if (count := _trained_values(learner)) else ""),
         "backbone": trainer.clip.name,
         **trainer.facts,
         "device": f"{trainer.clip.precision.device}, {trainer.clip.precision.name}",
@@ -32,12 +33,13 @@ def summary(learner: Learner, trains: bool) -> str:
         "images": f"{len(split.train):,} train, {len(split.val):,} val, {len(split.test):,} test",
         "shots": real + asked,
         "recipe": steps if learner.total_steps else "no training steps",
-        "views": ", ".join(cfg.INPUT.TRANSFORMS) or "no augmentation",
+        "augment": ", ".join(cfg.INPUT.TRANSFORMS) or "no augmentation",
         "seed": cfg.SEED,
         "output": cfg.OUTPUT_DIR,
     }
-    about_training = () if trains else ("shots", "recipe", "views")
-    return "\n".join(f"{name:<12} {value}" for name, value in lines.items() if name not in about_training)
+    about_training = () if trains else ("shots", "recipe", "augment")
+    table = (f"{name:<12} {value}" for name, value in lines.items() if name not in about_training)
+    return "\n".join([*table, *trainer.notes])
 
 
 def results(

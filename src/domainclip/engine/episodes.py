@@ -3,11 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 from yacs.config import CfgNode
 
 from domainclip.data.batches import Batch, Plan
@@ -15,13 +13,15 @@ from domainclip.data.images import ImageReader
 from domainclip.data.splits import Sample, Split
 from domainclip.engine.evaluation import Evaluation
 from domainclip.engine.learner import Learner
+from domainclip.engine.scoring import likeliest
 from domainclip.engine.trainer import Episode, Trainer
 from domainclip.errors import require
+from domainclip.progress import progress
 from domainclip.randomness import derive_seed, permutation
 
 
 class EpisodicLearner(Learner):
-    """A step is one episode. A draw lists the support images class by class, then the queries likewise."""
+    """Each step trains on one episode, whose batch holds the support images and then the queries, both by class."""
 
     def __init__(self, cfg: CfgNode, trainer: Trainer, split: Split, reader: ImageReader) -> None:
         super().__init__(cfg, trainer, split, reader)
@@ -39,10 +39,10 @@ class EpisodicLearner(Learner):
         return [self._shots] * self._ways
 
     def prepare(self) -> None:
-        """Every episode brings its own support images."""
+        """Do nothing, because every episode has its own support images."""
 
     def finish(self) -> None:
-        """No class of the training is scored afterwards."""
+        """Do nothing, because the training classes are never evaluated."""
 
     def _plans(self, epoch: int) -> list[Plan]:
         members, queries = self._by_class(self.split.train), self.cfg.EPISODES.TRAIN_QUERIES
@@ -60,7 +60,7 @@ class EpisodicLearner(Learner):
         return self.trainer.episode_loss(episode, labels)
 
     def _after_step(self, batch: Batch) -> None:
-        """The hook is about the images of a full-way batch."""
+        """Do nothing, because `Trainer.after_step` expects a batch of all classes and not an episode."""
 
     def _evaluate(self, samples: Sequence[Sample]) -> Evaluation:
         # An image is in many episodes, but is encoded once.
@@ -68,19 +68,18 @@ class EpisodicLearner(Learner):
         members, supports, options = self._by_class(samples), self._ways * self._shots, self.cfg.EPISODES
         count = options.VAL if samples is self.split.val else options.TEST
         queries, predictions, probabilities = [], [], []
-        for number in tqdm(range(count), "Episodes", leave=False, disable=None):
+        for number in progress(range(count), "Evaluating", "episodes"):
             drawn = self._draw(members, options.QUERIES, "evaluate", number)
-            labels = [samples[index].label for index in drawn]
+            labels, asked = [samples[index].label for index in drawn], [samples[index] for index in drawn[supports:]]
             episode = self._episode(labels, embedded[drawn[:supports]], embedded[drawn[supports:]])
-            ways, probability = self._best(self.trainer.episode_logits(episode))
-            queries += [samples[index] for index in drawn[supports:]]
-            predictions.append(torch.tensor(episode.classes, device=ways.device)[ways])
-            probabilities.append(probability)
-        predicted = torch.stack(predictions).cpu()
-        right = predicted == torch.tensor([sample.label for sample in queries]).view_as(predicted)
-        interval = 1.96 * float(100 * right.double().mean(dim=1).std()) / math.sqrt(count)
-        evaluation = self._evaluation(queries, predicted.flatten(), torch.cat(probabilities))
-        return replace(evaluation, protocol={"ways": self._ways, "episodes": count, "interval_95": interval})
+            ways, shares = likeliest(self.trainer.episode_logits(episode), [query.path for query in asked])
+            queries += asked
+            predictions += [episode.classes[way] for way in ways]
+            probabilities += shares
+        right = torch.tensor(predictions) == torch.tensor([query.label for query in queries])
+        interval = 1.96 * float(100 * right.view(count, -1).double().mean(dim=1).std()) / math.sqrt(count)
+        protocol = {"ways": self._ways, "episodes": count, "interval_95": interval}
+        return Evaluation(self.split, queries, predictions, probabilities, protocol)
 
     def _episode(self, labels: list[int], support: Tensor, queries: Tensor) -> Episode:
         return Episode(labels[: len(support) : self._shots], support.unflatten(0, (self._ways, -1)), queries)

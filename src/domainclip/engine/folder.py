@@ -9,23 +9,25 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from domainclip import settings
+from domainclip.config import describe, differences
 from domainclip.engine.model_file import FINAL_MODEL, require_known_format
 from domainclip.errors import DomainClipError, require
 from domainclip.files import PARTIAL_SUFFIX, replacing, write_json
 from domainclip.tensors import read_weights
 
 FORMAT = 1
+RESULTS_FORMAT = 1
 
 
 class RunFolder:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
         self.identity = self.path / "run.json"
         self.model = self.path / FINAL_MODEL
         self.resume = self.path / "resume.pt"
         self.results = self.path / "results.json"
         self.predictions = self.path / "predictions.csv"
+        self.about = self.path / "about.txt"
         self.log = self.path / "log.txt"
         self.tensorboard = self.path / "tensorboard"
 
@@ -55,8 +57,21 @@ class RunFolder:
         except (OSError, ValueError) as error:
             raise DomainClipError(f"{self.path} holds a run with unknown settings: {error}. {advice}") from error
         require_known_format(self.identity, stored["format"], FORMAT)
-        differences = settings.differences(stored["identity"], identity, {**stored["identity"], **identity})
-        require(not differences, f"{self.path} holds another run: {'; '.join(differences)}. {advice}")
+        changed = differences(stored["identity"], identity, {**stored["identity"], **identity})
+        require(not changed, f"{self.path} holds another run: {describe(changed, identity)}. {advice}")
+
+    def read_results(self) -> dict[str, Any] | None:
+        """None unless the run has been tested."""
+        path = self.results
+        try:
+            results = json.loads(path.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise DomainClipError(f"{path} is damaged: {error}. Delete it, and the run is evaluated again.") from error
+        require(isinstance(results, dict) and {"format", "settings"} <= results.keys(), f"{path} is not domainclip's.")
+        require_known_format(path, results["format"], RESULTS_FORMAT)
+        return results
 
     def write_resume(self, state: Mapping[str, Any]) -> None:
         with replacing(self.resume) as partial:

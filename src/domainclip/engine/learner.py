@@ -1,4 +1,4 @@
-"""The learner runs a trainer on a split. It knows nothing of folders, logs or the loop that drives it."""
+"""The learner trains and evaluates a trainer on a split. Folders, logs and the loop are left to its callers."""
 
 import math
 from collections import Counter
@@ -9,20 +9,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 from yacs.config import CfgNode
 
-from domainclip.data.batches import Batch, Batches, Plan
+from domainclip.data.batches import Batch, Batches, FileBatch, Plan
 from domainclip.data.images import ImageReader
 from domainclip.data.splits import Sample, Split
 from domainclip.engine.cuda_graph import Gradients, Graphed
 from domainclip.engine.evaluation import Evaluation
 from domainclip.engine.optimizer import build_optimizer, learning_rate
+from domainclip.engine.scoring import likeliest
 from domainclip.engine.trainer import Trainer, TrainingData
-from domainclip.errors import DomainClipError, require
+from domainclip.errors import require
+from domainclip.features import argument_for
+from domainclip.progress import progress
 from domainclip.randomness import derive_seed, permutation, reproducible
 
-# A scale that is too high skips steps until it has fallen, and a few-shot run has few of them.
+# With float16, steps are skipped until the loss scale is low enough. A few-shot run has no steps to spare.
 _FIRST_LOSS_SCALE = 2.0**10
 
 
@@ -35,7 +37,7 @@ class Learner:
         self.split = split
         self.steps_done = 0
         precision = trainer.clip.precision
-        self.batches = Batches(cfg, trainer.clip.image, reader, split.digests)
+        self.batches = Batches(cfg, trainer.clip.image, reader, split)
         self._data = TrainingData(split, self.batches, precision.device)
         self._parameters = [parameter for parameter in trainer.parameters() if parameter.requires_grad]
         self._scaler = torch.GradScaler(
@@ -115,7 +117,7 @@ class Learner:
     def require_finite(self) -> None:
         require(
             torch.stack([self._finite, *(parameter.isfinite().all() for parameter in self._parameters)]).all(),
-            f"The loss or a trained value became NaN or infinite within {self.steps_done} steps. "
+            f"The loss or a parameter became NaN or infinite within {self.steps_done} steps. "
             f"Try an OPTIM.LR below {self.cfg.OPTIM.LR}.",
         )
 
@@ -162,25 +164,19 @@ class Learner:
         self.trainer.after_step(batch)
 
     def _evaluate(self, samples: Sequence[Sample]) -> Evaluation:
-        best = [self._best(self.trainer.logits(batch.images)) for batch in self._with_progress(samples)]
-        return self._evaluation(samples, *map(torch.cat, zip(*best, strict=True)))
+        predictions, probabilities = [], []
+        for batch in self._with_progress(samples):
+            logits = self.trainer.logits(argument_for(self.trainer.logits, batch.files))
+            classes, shares = likeliest(logits, [samples[index].path for index in batch.indices.tolist()])
+            predictions += classes
+            probabilities += shares
+        return Evaluation(self.split, samples, predictions, probabilities)
 
-    def _with_progress(self, samples: Sequence[Sample]) -> Iterator[Batch]:
-        with tqdm(desc="Evaluating", total=len(samples), unit=" images", leave=False, disable=None) as bar:
+    def _with_progress(self, samples: Sequence[Sample]) -> Iterator[FileBatch]:
+        with progress(None, "Evaluating", "images", len(samples)) as bar:
             for batch in self.batches.in_order(samples):
                 yield batch
                 bar.update(len(batch.labels))
-
-    @staticmethod
-    def _best(logits: Tensor) -> tuple[Tensor, Tensor]:
-        """The predicted classes and their probabilities, which are NaN if any logit is NaN or +inf."""
-        return logits.argmax(dim=-1), logits.softmax(dim=-1).amax(dim=-1)
-
-    def _evaluation(self, samples: Sequence[Sample], predictions: Tensor, probabilities: Tensor) -> Evaluation:
-        if probabilities.isnan().any():
-            first = samples[int(probabilities.isnan().nonzero()[0])].path
-            raise DomainClipError(f"The model gives NaN logits, first for {first}. Its values may be damaged.")
-        return Evaluation(self.split, samples, predictions.tolist(), probabilities.tolist())
 
     @contextmanager
     def _evaluating(self, purpose: str) -> Iterator[None]:

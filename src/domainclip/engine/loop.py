@@ -7,24 +7,24 @@ from statistics import fmean
 
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
-from tqdm import tqdm
 
 from domainclip import log
-from domainclip.engine.evaluation import Evaluation
 from domainclip.engine.run import Run
+from domainclip.progress import progress
 
 logger = logging.getLogger(__name__)
 
 
-def train(run: Run) -> Evaluation | None:
+def train(run: Run) -> None:
     with _reporting(run, trains=True):
         run.begin()
         learner = run.learner
         # Curves that an interrupted attempt drew past its last save are dropped.
         with SummaryWriter(run.folder.tensorboard, purge_step=learner.steps_done + 1) as curves:
             recent: list[dict[str, Tensor]] = []
-            progress = {"initial": learner.steps_done, "total": learner.total_steps}
-            for batch in tqdm(learner.remaining_batches(), "Training", leave=False, disable=None, **progress):
+            for batch in progress(
+                learner.remaining_batches(), "Training", "steps", learner.total_steps, learner.steps_done
+            ):
                 recent.append(run.step(batch))
                 in_epoch = learner.steps_done % learner.steps_per_epoch
                 if in_epoch % run.cfg.TRAIN.PRINT_FREQ == 0 or learner.is_between_epochs:
@@ -32,11 +32,8 @@ def train(run: Run) -> Evaluation | None:
                     recent.clear()
             run.end()
             logger.info("Finish training")
-            if run.cfg.TEST.NO_TEST:
-                return None
-            evaluation = run.test()
-            curves.add_scalar(f"{run.cfg.TEST.SPLIT}/accuracy", evaluation.accuracy, learner.steps_done)
-            return evaluation
+            if run.is_tested:
+                curves.add_scalar(f"{run.cfg.TEST.SPLIT}/accuracy", run.test().accuracy, learner.steps_done)
 
 
 def evaluate(run: Run) -> None:

@@ -1,4 +1,4 @@
-"""Saved models: trained values as safetensors, with a description as JSON in the same file's header."""
+"""Saved models: the trained tensors as safetensors, with a description as JSON in the same file's header."""
 
 import json
 from collections.abc import Mapping
@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from domainclip.errors import DomainClipError, require
-from domainclip.files import replacing
+from domainclip.files import write_bytes
 from domainclip.tensors import read_weights
 
 FORMAT = 1
@@ -23,16 +23,16 @@ _FROZEN_IN_DASSL = ("token_prefix", "token_suffix", "image_encoder.", "text_enco
 
 @dataclass(frozen=True)
 class SavedModel:
-    """A checkpoint of Dassl's has values only."""
+    """A model's tensors and description. A checkpoint of Dassl's has only the tensors."""
 
     path: Path
     values: Mapping[str, Tensor]
     settings: Mapping[str, Any] = field(default_factory=dict)
-    classes: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()  # as they read in prompts
+    labels: tuple[str, ...] = ()  # as the user wrote them
     frozen: Mapping[str, str] = field(default_factory=dict)
     reader: Mapping[str, Any] | None = None
     training: Mapping[str, Any] = field(default_factory=dict)
-    labels: tuple[str, ...] = ()
     seen: frozenset[str] = frozenset()  # the digests of the training images
 
 
@@ -40,10 +40,13 @@ def epoch_model(epoch: int) -> str:
     return f"model-epoch{epoch}.safetensors"
 
 
-def write_model(path: Path, values: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
-    header = {"domainclip": json.dumps({"format": FORMAT, **description})}
-    with replacing(path) as partial:
-        save_file({key: value.cpu().clone().contiguous() for key, value in values.items()}, partial, header)
+def write_model(model: SavedModel) -> None:
+    described = {key: value for key, value in vars(model).items() if key not in ("path", "values")}
+    header = {"domainclip": json.dumps({"format": FORMAT, **described}, default=sorted)}
+    # The library's own save_file would make a file that only its owner can read.
+    write_bytes(
+        model.path, save({key: value.cpu().clone().contiguous() for key, value in model.values.items()}, header)
+    )
 
 
 def read_model(path: Path) -> SavedModel:
@@ -63,8 +66,13 @@ def require_known_format(path: Path, stored: int, known: int) -> None:
 
 
 def find_model(folder: str | Path, epoch: int | None = None) -> SavedModel:
-    """The model of a run folder, ours or Dassl's: the final one, or that of an epoch counted from 1."""
+    """The model of a run folder, ours or Dassl's: the final one, or that of an epoch counted from 1.
+
+    The path of a model's file is taken too.
+    """
     folder = Path(folder).expanduser()
+    if folder.is_file():
+        return read_model(folder) if folder.suffix == ".safetensors" else _read_dassl_checkpoint(folder)
     if epoch is not None and (folder / epoch_model(epoch)).is_file():
         return read_model(folder / epoch_model(epoch))
     if (folder / FINAL_MODEL).is_file():

@@ -5,16 +5,15 @@ import time
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from statistics import median_low
 from typing import Any, Self
 
 from torch import Tensor
 from yacs.config import CfgNode
 
-from domainclip.config import flatten
+from domainclip.config import anchored, flatten
 from domainclip.data.batches import Batch
 from domainclip.data.images import ImageReader
-from domainclip.data.listing import examples
+from domainclip.data.listing import examples, report
 from domainclip.data.splits import Split
 from domainclip.engine import descriptions
 from domainclip.engine.building import build_trainer, load_trainer
@@ -37,7 +36,7 @@ _IMAGES_FOR_VALUE_RANGE = 200
 def reader_for(cfg: CfgNode, split: Split) -> ImageReader:
     """Where nothing is trained, some of the training images are enough to find the value range."""
     some = split.train[:: 1 + len(split.train) // _IMAGES_FOR_VALUE_RANGE]
-    return ImageReader.fit(cfg, [sample.path for sample in some])
+    return ImageReader.fit(cfg, [split.source(sample) for sample in some])
 
 
 def _require_unseen(cfg: CfgNode, split: Split, model: SavedModel) -> None:
@@ -61,11 +60,15 @@ class Run:
         }
         self.training: dict[str, Any] = {}
         """What the model was trained on, and for how long. Empty until there is a trained model."""
+        self.evaluation: Evaluation | None = None
+        self.results: dict[str, Any] | None = None
+        """The content of results.json, once the run has been tested."""
+        self._image_facts: dict[str, Any] = {}
         self._best: dict[str, Any] = {}
         self._started = self._saved = time.monotonic()
 
     @classmethod
-    def for_training(cls, cfg: CfgNode, split: Split) -> Self:
+    def for_training(cls, cfg: CfgNode, split: Split, needs_test: bool = True) -> Self:
         require(split.train, f"{cfg.DATASET.NAME} has no training images.")
         require(
             split.val or cfg.TEST.FINAL_MODEL != "best_val",
@@ -75,9 +78,13 @@ class Run:
             split.val or not TRAINERS.get(cfg.TRAINER.NAME).chooses_on_validation,
             f"{cfg.TRAINER.NAME} makes its choices on validation images, and none are left for that.",
         )
-        require(split.part(cfg.TEST.SPLIT) or cfg.TEST.NO_TEST, f"TEST.SPLIT is {cfg.TEST.SPLIT}, which has no images.")
-        reader = ImageReader.fit(cfg, [sample.path for sample in split.train])
-        return cls(cfg, build_trainer(cfg, split.classes), split, reader)
+        may_skip_test = cfg.TEST.NO_TEST or not needs_test
+        require(split.part(cfg.TEST.SPLIT) or may_skip_test, f"TEST.SPLIT is {cfg.TEST.SPLIT}, which has no images.")
+        reader, facts = ImageReader.survey(cfg, [split.source(sample) for sample in split.train])
+        report(reader.problems([split.source(sample) for sample in (*split.val, *split.test)]))
+        run = cls(cfg, build_trainer(cfg, split.classes), split, reader)
+        run._image_facts = facts
+        return run
 
     @classmethod
     def for_evaluation(cls, cfg: CfgNode, split: Split, model: SavedModel | None) -> Self:
@@ -100,6 +107,11 @@ class Run:
         if model.path.resolve() != run.folder.model.resolve():
             run.identity["the evaluated model's fingerprint"] = fingerprint(model.values)
         return run
+
+    @property
+    def is_tested(self) -> bool:
+        """Whether the training ends in a test."""
+        return not self.cfg.TEST.NO_TEST and bool(self.learner.split.part(self.cfg.TEST.SPLIT))
 
     def claimed(self) -> AbstractContextManager[None]:
         return self.folder.claimed(self.identity)
@@ -165,9 +177,11 @@ class Run:
         logger.info("Evaluate on the *%s* set", part)
         evaluation = self.learner.evaluate(part)
         seconds = time.monotonic() - started
-        logger.info("\n".join(evaluation.lines(self.cfg.TEST.PER_CLASS_RESULT)))
+        logger.info("\n".join([*evaluation.lines(self.cfg.TEST.PER_CLASS_RESULT), *self.learner.trainer.notes]))
+        self.evaluation = evaluation
+        self.results = descriptions.results(self.learner, evaluation, part, seconds, self.training)
         write_csv(self.folder.predictions, evaluation.rows())
-        write_json(self.folder.results, descriptions.results(self.learner, evaluation, part, seconds, self.training))
+        write_json(self.folder.results, self.results)
         return evaluation
 
     def _end_epoch(self) -> None:
@@ -192,28 +206,28 @@ class Run:
             "shots": descriptions.shots(self.learner),
             "seed": self.cfg.SEED,
             "split_fingerprint": self.learner.split.fingerprint,
-            "image_side": self._image_side(),
+            **self._image_facts,
             "epoch": epoch,
             "seconds": round(time.monotonic() - self._started, 2),
         }
 
-    def _image_side(self) -> int:
-        """Of a typical training image: the size of the windows that a scene is cut into."""
-        train, reader = self.learner.split.train, self.learner.batches.reader
-        return median_low(min(reader(sample.path).size) for sample in train[:: 1 + len(train) // 9])
-
-    def _save_model(self, path: Path, training: dict[str, Any]) -> None:
+    def saved_model(self, path: Path, training: dict[str, Any]) -> SavedModel:
+        """The trainer as it is now, with all that is needed to load it again."""
         trainer, split = self.learner.trainer, self.learner.split
         values = trainer.state_dict()
         seen = (*split.train, *split.val) if trainer.chooses_on_validation else split.train
-        description = {
-            "settings": flatten(self.cfg),
-            "classes": trainer.classes,
-            "labels": split.labels,
-            "seen": sorted(split.digests[sample.path] for sample in seen) if values else [],
-            "frozen": trainer.frozen,
-            "reader": self.learner.batches.reader.to_dict(),
-            "training": training,
-        }
-        write_model(path, values, description)
+        return SavedModel(
+            path,
+            values,
+            anchored(flatten(self.cfg), Path.cwd()),
+            trainer.classes,
+            split.labels,
+            trainer.frozen,
+            self.learner.batches.reader.to_dict(),
+            training,
+            frozenset(split.digests[sample.path] for sample in seen if values),
+        )
+
+    def _save_model(self, path: Path, training: dict[str, Any]) -> None:
+        write_model(self.saved_model(path, training))
         logger.info("Model saved to %s", path)

@@ -1,6 +1,7 @@
 """The base class of every method."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import wraps
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
@@ -11,14 +12,18 @@ from yacs.config import CfgNode
 
 from domainclip import precision
 from domainclip.clip import Clip
-from domainclip.data.batches import Batch, Batches
+from domainclip.data.batches import Batch, Batches, FileBatch
 from domainclip.data.splits import Split
-from domainclip.errors import require, require_choice
-from domainclip.features import Extractor
+from domainclip.errors import require
+from domainclip.features import Extractor, argument_for
+from domainclip.progress import progress
+from domainclip.setting import Setting
 from domainclip.tensors import load_strictly
 
 Method = TypeVar("Method", bound="Trainer")
 Result = TypeVar("Result")
+
+PRECISION = Setting("auto", "The precision of the frozen layers.", choices=precision.CHOICES, free_at_test=True)
 
 
 class Episode(NamedTuple):
@@ -34,42 +39,50 @@ class TrainingData:
         self._train, self._val, self._batches = split.train, split.val, batches
         self.labels = torch.tensor([sample.label for sample in split.train], device=device)
 
-    def train(self, augmented: bool = False) -> Iterator[Batch]:
+    def train(self, augmented: bool = False) -> Iterator[FileBatch]:
         """Every training image once, in the order of `labels`. Each augmented pass is a new draw."""
         return self._batches.in_order(self._train, int(torch.randint(2**31, ())) if augmented else None)
 
-    def view(self, number: int) -> Iterator[Batch]:
-        """The same, augmented in a way that depends only on `number` and the image, so that features are cached."""
+    def view(self, number: int) -> Iterator[FileBatch]:
+        """Every training image in a fixed augmentation, chosen by `number`, whose features can be cached."""
         return self._batches.in_order(self._train, view=number)
 
-    def val(self) -> Iterator[Batch]:
+    def val(self) -> Iterator[FileBatch]:
+        """Every validation image once."""
         require(self._val, "This method chooses on validation images, and the split has none.")
         return self._batches.in_order(self._val)
 
     @staticmethod
-    def features(extract: Extractor, batches: Iterable[Batch]) -> tuple[Tensor, Tensor]:
+    def features(extract: Extractor, batches: Iterable[FileBatch]) -> tuple[Tensor, Tensor]:
         """The features of all the batches' images, and their labels."""
-        features, labels = zip(*((extract(batch.images), batch.labels) for batch in batches), strict=True)
+        pairs = (
+            (extract(argument_for(extract, batch.files)), batch.labels)
+            for batch in progress(batches, "Encoding", "batches")
+        )
+        features, labels = zip(*pairs, strict=True)
         return torch.cat(features), torch.cat(labels)
 
 
 class Trainer(nn.Module):
-    """A method: its settings, its trained values, and a few hooks. `bind` and `logits` are enough for most.
+    """A method: its settings, its parameters, and a few hooks. `bind` and `logits` are enough for most.
 
     Parameters are trained. Parameters and buffers are saved in the model, except for buffers registered with
     `persistent=False`, which are kept only to resume. All are moved to the device after `build`.
     """
 
     defaults: ClassVar[Mapping[str, object]] = {}
-    """The keys under `TRAINER.<CLASS NAME>`. They appear in `self.options`, with those of the base classes."""
+    """The keys under `TRAINER.<CLASS NAME>`, each with a `Setting` or just its default.
+
+    They appear in `self.options`, together with those of the base classes.
+    """
     recipe: ClassVar[str] = "CoOp/vit_b16_ep50"
     """The config file to use when the command names none."""
-    free_at_test: ClassVar[tuple[str, ...]] = ("PREC",)
-    """The options that may differ from those that a saved model was trained with."""
+    free_at_test: ClassVar[tuple[str, ...]] = ()
+    """Keys with a plain default that an evaluation may change. A `Setting` says this by itself."""
     scores_unseen_classes = True
     chooses_on_validation: ClassVar[bool] = False
     tunes_backbone: ClassVar[bool] = False
-    """Whether `clip.model` is to be left whole, in float32 and with gradients, for `build` to take as its own."""
+    """If True, `clip.model` keeps float32 weights with gradients, and `build` may assign it to an attribute."""
 
     def __init__(self, cfg: CfgNode, clip: Clip, classes: Sequence[str]) -> None:
         super().__init__()
@@ -81,6 +94,8 @@ class Trainer(nn.Module):
         """Digests of the frozen weights, by role. A saved model opens only on the same ones."""
         self.facts: dict[str, object] = {}
         """What `results.json` says about this method."""
+        self.notes: list[str] = []
+        """Sentences that the log prints at the start and again beside the result."""
         self._cache: dict[str, Any] = {}
         self.build()
         self.to(clip.precision.device)
@@ -101,11 +116,11 @@ class Trainer(nn.Module):
         """Get ready to score these classes. A trained model is bound again to move to other classes."""
 
     def logits(self, images: Tensor) -> Tensor:
-        """[batch, classes]."""
+        """The logits of a batch of normalised images, [batch, classes]."""
         raise NotImplementedError
 
     def logits_and_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """For transductive prediction: also features whose cosines tell how alike the images are."""
+        """The logits, and image features in which transductive prediction compares images by their cosine."""
         return self.logits(images), self.clip.image(images)
 
     def prepare(self, data: TrainingData) -> None:
@@ -122,28 +137,29 @@ class Trainer(nn.Module):
         """Called in eval mode without gradients, before the model is evaluated or saved. Training may go on."""
 
     def embed(self, images: Tensor) -> Tensor:
-        """All that an episode needs of each image. By default a method ignores an episode's support images."""
+        """Encode images for episodes. The default gives their logits, and so ignores the support images."""
         return self.logits(images)
 
     def episode_logits(self, episode: Episode) -> Tensor:
-        """[queries, ways]."""
+        """The logits of an episode's queries, [queries, ways]."""
         return episode.queries[:, episode.classes]
 
     def episode_loss(self, episode: Episode, labels: Tensor) -> Tensor | Mapping[str, Tensor]:
         return F.cross_entropy(self.episode_logits(episode), labels)
 
     def use_classes(self, classes: Sequence[str]) -> None:
+        if _spaced(classes) == self.classes:
+            return
         require(
-            self.scores_unseen_classes or _spaced(classes) == self.classes,
-            f"This {type(self).__name__} model has values for each class that it was trained on, "
+            self.scores_unseen_classes,
+            f"This {type(self).__name__} model has parameters for each class that it was trained on, "
             f"so it cannot score other classes. Its classes are: {', '.join(self.classes)}.",
         )
         self.classes = _spaced(classes)
-        self._cache.clear()
-        self.bind(self.classes)
+        self._rebind()
 
     def load_values(self, values: Mapping[str, Tensor], source: str) -> None:
-        """A buffer or an empty parameter takes the saved shape, which may depend on the training data."""
+        """Load saved tensors. Buffers and empty parameters take the saved shape, which may depend on the data."""
         values, saved_in_model = dict(values), self.state_dict().keys()
         for name, buffer in self.named_buffers():
             if name in values:
@@ -154,26 +170,38 @@ class Trainer(nn.Module):
             if name in values and not parameter.numel():
                 parameter.data = parameter.new_empty(values[name].shape)
         load_strictly(self, values, f"{source} does not fit {type(self).__name__} with these settings")
+        self._rebind()
+
+    def _rebind(self) -> None:
         self._cache.clear()
+        self.bind(self.classes)
 
     def train(self, mode: bool = True) -> Self:
         self._cache.clear()
         return super().train(mode)
 
     @classmethod
-    def settings(cls) -> dict[str, object]:
-        return {
-            f"TRAINER.{owner.__name__.upper()}.{key}": value
-            for owner in cls._lineage()
-            for key, value in {"PREC": "auto", **vars(owner).get("defaults", {})}.items()
-        }
+    def settings(cls) -> dict[str, Setting]:
+        """The declaration of each of this trainer's keys, by its full name."""
+        declared = {}
+        for owner in cls._lineage():
+            for name, given in {"PREC": PRECISION, **vars(owner).get("defaults", {})}.items():
+                plain = replace(PRECISION, default=given) if name == "PREC" else Setting(given)
+                setting = given if isinstance(given, Setting) else plain
+                is_free = setting.free_at_test or name in cls.free_at_test
+                declared[f"TRAINER.{owner.__name__.upper()}.{name}"] = replace(setting, free_at_test=is_free)
+        return declared
+
+    @classmethod
+    def encoder_key(cls) -> str:
+        """The key that names this trainer's domain encoder, or "" if it has none."""
+        return next((key for key, setting in cls.settings().items() if setting.names_encoder), "")
 
     @classmethod
     def options_in(cls, cfg: CfgNode) -> CfgNode:
         options = CfgNode({"PREC": "auto"})
         for name in (owner.__name__.upper() for owner in cls._lineage()):
             section = dict(cfg.TRAINER[name])
-            require_choice(f"TRAINER.{name}.PREC", section["PREC"], precision.CHOICES)
             if section["PREC"] == "auto":
                 del section["PREC"]  # leave the choice to the method that this one builds on
             options.update(section)
@@ -187,7 +215,7 @@ class Trainer(nn.Module):
 
 
 def cached_in_eval(method: Callable[[Method], Result]) -> Callable[[Method], Result]:
-    """For what does not depend on the image, such as text features: compute it once per evaluation."""
+    """Compute a method's result once per evaluation. Use it for what depends on no image, such as text features."""
 
     @wraps(method)
     def cached(self: Method) -> Result:

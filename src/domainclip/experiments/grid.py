@@ -2,20 +2,24 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, product
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from domainclip.config import SHIPPED, find_config_file, flatten, read_yaml
+from domainclip.config import SHIPPED, declared, find_config_file, flatten, read_yaml
 from domainclip.errors import DomainClipError, require, require_choice
-from domainclip.experiments.protocols import Experiment, Job, stem
+from domainclip.experiments.job import Job
+from domainclip.experiments.protocols import Experiment, Step, stem
 from domainclip.registry import TRAINERS
+from domainclip.settings import GENERAL
 
 PROTOCOLS = ("base2new", "cross_dataset", "fewshot", "episodes", "transfer")
 FIGURES = ("shots", "bars", "umap", "alignment", "transport", "adapters")
 BASE2NEW_SHOTS = 16
+BASE, NOVEL, HARMONIC_MEAN = "base", "novel", "HM"
 _GRID_KEYS = ("like", "title", "protocol", "source", "datasets", "shots", "seeds", "methods")
-_REPORT_KEYS = ("published", "average", "train_time", "figure")
+_REPORT_KEYS = ("published", "average", "train_time", "figure", "classes", "against")
 _METHOD_KEYS = ("trainer", "config", "settings", "protocol", "shots")
 
 
@@ -26,7 +30,7 @@ class Method:
     config: str
     protocol: str
     shots: Sequence[int]
-    settings: Mapping[str, Any]  # a value may be a mapping: from so many shots on, this value
+    settings: Mapping[str, Any]  # a value may be a mapping from the least number of shots to the value for those
     has_own_shots: bool
 
     def settings_at(self, shots: int) -> dict[str, str]:
@@ -39,14 +43,34 @@ class Method:
         return chosen
 
 
+class Column(NamedTuple):
+    """What a column of a table measures."""
+
+    shots: int
+    part: str = ""  # BASE, NOVEL or HARMONIC_MEAN in the base-to-novel protocol
+    ways: int = 0  # for episodes
+
+    @property
+    def name(self) -> str:
+        """It includes the shots, so that no figure stands beside one that was published for other shots."""
+        shots = f"{self.shots}-shot"
+        if self.part:
+            return self.part if self.shots == BASE2NEW_SHOTS else f"{self.part}, {shots}"
+        return f"{self.ways}-way {shots}" if self.ways else shots
+
+
 class Entry(NamedTuple):
     """One seed of one cell."""
 
     method: Method
     dataset: str
-    column: str
+    column: Column
     experiment: Experiment
-    job: Job
+    step: Step
+
+    @property
+    def job(self) -> Job:
+        return self.step(self.experiment)
 
 
 @dataclass(frozen=True)
@@ -61,6 +85,8 @@ class Grid:
     average: bool
     train_time: bool
     figure: str
+    classes: Sequence[str]  # those that the heat maps show first
+    against: str  # the setting along the second panel of the figure `adapters`
     has_all_datasets: bool = True
     has_all_methods: bool = True
 
@@ -71,7 +97,7 @@ class Grid:
         shots: Sequence[int] = (),
         seeds: Sequence[int] = (),
     ) -> Self:
-        """`methods` picks among the grid's own. The others take the place of the grid's."""
+        """Keep only the rows named in `methods`, and replace the data sets, shots and seeds that are given."""
         picked = {method.label for name in methods for method in self.called(name)}
         kept = [method for method in self.methods if method.label in picked or not methods]
         if shots:
@@ -90,35 +116,37 @@ class Grid:
         by_label = [method for method in self.methods if method.label.lower() == name.lower()]
         return by_label or [method for method in self.methods if method.trainer.lower() == name.lower()]
 
-    def entries(self, root: str, output: Path, overrides: Mapping[str, str] | None = None) -> Iterator[Entry]:
+    def entries(
+        self, root: str, output: Path, overrides: Mapping[str, str] | None = None, encoder: str = ""
+    ) -> Iterator[Entry]:
+        """An override of a trainer's key, and the `encoder`, apply only to the rows whose trainer has them."""
         for method in self.methods:
-            # An override for one trainer must not stop the other rows.
-            own = TRAINERS.get(method.trainer).settings()
-            pairs = [pair for pair in (overrides or {}).items() if pair[0] in own or not pair[0].startswith("TRAINER.")]
+            trainer = TRAINERS.get(method.trainer)
+            of_others = declared().keys() - GENERAL.keys() - trainer.settings().keys()
+            given = {trainer.encoder_key(): encoder} if encoder and trainer.encoder_key() else {}
+            given |= {key: value for key, value in (overrides or {}).items() if key not in of_others}
             for dataset, shots, seed in product(self.datasets, method.shots, self.seeds):
                 source = self.source if method.protocol in ("cross_dataset", "transfer") else dataset
                 arguments = method.trainer, method.config, source, shots, seed, root, output
-                experiment = Experiment(*arguments, method.settings_at(shots), list(chain(*pairs)))
-                for column, job in _jobs(method.protocol, experiment, dataset).items():
-                    yield Entry(method, stem(dataset), column, experiment, job)
+                experiment = Experiment(*arguments, method.settings_at(shots), given)
+                for column, step in _steps(method.protocol, experiment, dataset).items():
+                    yield Entry(method, stem(dataset), column, experiment, step)
 
 
 def _narrowed_shots(method: Method, shots: Sequence[int]) -> Sequence[int]:
     return [count for count in shots if count in method.shots] if method.has_own_shots else shots
 
 
-def _jobs(protocol: str, experiment: Experiment, dataset: str) -> dict[str, Job]:
-    """By column. Its name has the shots, so that no figure is set beside one that was published for others."""
-    column, is_source = f"{experiment.shots}-shot", dataset == experiment.dataset
+def _steps(protocol: str, experiment: Experiment, dataset: str) -> dict[Column, Step]:
+    shots, is_source = experiment.shots, dataset == experiment.dataset
     match protocol:
         case "base2new":
-            remark = "" if experiment.shots == BASE2NEW_SHOTS else f", {column}"
-            return {f"base{remark}": experiment.base2new_train(), f"novel{remark}": experiment.base2new_test()}
+            return {Column(shots, BASE): Experiment.base2new_train, Column(shots, NOVEL): Experiment.base2new_test}
         case "cross_dataset":
-            return {column: experiment.xd_train() if is_source else experiment.xd_test(dataset)}
+            return {Column(shots): Experiment.xd_train if is_source else partial(Experiment.xd_test, target=dataset)}
         case "episodes":
-            return {f"5-way {column}": experiment.episodes()}
-    return {column: experiment.fewshot() if is_source else experiment.transfer(dataset)}
+            return {Column(shots, ways=experiment.episodes().cfg.EPISODES.WAYS): Experiment.episodes}
+    return {Column(shots): Experiment.fewshot if is_source else partial(Experiment.transfer, target=dataset)}
 
 
 def read_grid(given: str) -> Grid:
@@ -150,6 +178,8 @@ def _grid(name: str, content: dict[str, Any]) -> Grid:
     figure = _text(content, "figure", "")
     if figure:
         require_choice("figure", figure, FIGURES)
+    against = _text(content, "against", "")
+    require(not against or against in declared(), f"against is {against!r}, which is no setting.")
     return Grid(
         name,
         _text(content, "title", name),
@@ -161,6 +191,8 @@ def _grid(name: str, content: dict[str, Any]) -> Grid:
         _truth(content, "average"),
         _truth(content, "train_time"),
         figure,
+        _texts(content, "classes") if "classes" in content else [],
+        against,
     )
 
 

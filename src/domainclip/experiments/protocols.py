@@ -1,69 +1,31 @@
-"""The experiments of both papers as `domainclip train` commands, with CoOp's output folders."""
+"""The experiments of both papers as jobs, with CoOp's output folders."""
 
-import json
+import glob
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Self
 
-from yacs.config import CfgNode
-
-from domainclip import settings
-from domainclip.commands import train
 from domainclip.config import flatten, read_config_file
-from domainclip.encoders.names import encoder_name
-from domainclip.engine.descriptions import RESULTS_FORMAT
-from domainclip.engine.model_file import require_known_format
-from domainclip.errors import DomainClipError, require
+from domainclip.encoders.names import AUTO, PAPER
+from domainclip.engine.spec import RunSpec
+from domainclip.experiments.job import Job
 from domainclip.registry import TRAINERS
+from domainclip.setting import Scope
+from domainclip.settings import RUN, TRAINING_AND_TEST
 
-ENCODER = "TRAINER.DCPL.ENCODER"
-OTAT_SPLIT = "(0.3, 0.2, 0.5)"
+FEW_SHOT_SPLIT = "(0.3, 0.2, 0.5)"
+_ANY_ENCODER = "ANY-ENCODER"
 
-
-@dataclass(frozen=True)
-class Job:
-    folder: Path
-    words: tuple[str, ...]  # the arguments of `domainclip train`
-    model: "Job | None" = None  # the job whose model this one evaluates
-
-    @cached_property
-    def cfg(self) -> CfgNode:
-        return train.configure(train.parse(self.words), flatten(self.model.cfg) if self.model else {})
-
-    def differences(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        """The settings of `results` that this job would not have. Another file may hold other images or weights."""
-        stored, own = {**settings.defaults(), **results["settings"]}, flatten(self.cfg)
-        moved = [key for key in own if settings.names_a_file(key) and key != "DATASET.ROOT" and stored[key] != own[key]]
-        return {key: stored[key] for key in (*settings.differing_keys(stored, own, own), *moved)}
-
-    @property
-    def is_finished(self) -> bool:
-        """If a path has changed, the run is tried again, and its folder decides by the fingerprints."""
-        if (results := read_results(self.folder)) is None or self.differences(results):
-            return False
-        return Path(results["settings"]["DATASET.ROOT"]).resolve() == Path(self.cfg.DATASET.ROOT).resolve()
-
-
-def read_results(folder: Path) -> dict[str, Any] | None:
-    path = folder / "results.json"
-    try:
-        results = json.loads(path.read_bytes())
-    except FileNotFoundError:
-        return None
-    except ValueError as error:
-        raise DomainClipError(f"{path} is damaged: {error}. Delete it, and the run is evaluated again.") from error
-    require(isinstance(results, dict) and {"format", "settings"} <= results.keys(), f"{path} is not domainclip's.")
-    require_known_format(path, results["format"], RESULTS_FORMAT)
-    return results
+Step = Callable[["Experiment"], Job]
+"""A step of a protocol, such as `Experiment.base2new_test`."""
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """One method trained on one data set. Each protocol gives the job that ends in one accuracy."""
+    """One method trained on one data set. Each step of a protocol gives the job that ends in one accuracy."""
 
     trainer: str
     config: str
@@ -73,55 +35,76 @@ class Experiment:
     root: str = "data"
     output: Path = Path("output")
     ablation: Mapping[str, str] = field(default_factory=dict)  # settings that get a folder of their own
-    overrides: Sequence[str] = ()  # a user's further arguments
+    overrides: Mapping[str, object] = field(default_factory=dict)  # a user's further settings
 
     def base2new_train(self) -> Job:
-        return self._training(self._base2new("train_base"), "DATASET.SUBSAMPLE_CLASSES", "base")
+        return self._training(self._base2new("train_base"), {"DATASET.SUBSAMPLE_CLASSES": "base"})
 
     def base2new_test(self) -> Job:
-        classes = overridden(self.overrides, "DATASET.SUBSAMPLE_CLASSES", "new")
-        return self._test(
-            self._base2new(f"test_{classes}"), self.base2new_train(), "DATASET.SUBSAMPLE_CLASSES", classes
-        )
+        classes = self.overrides.get("DATASET.SUBSAMPLE_CLASSES", "new")
+        folder, model = self._base2new(f"test_{classes}"), self.base2new_train()
+        return self._test(folder, model, self.dataset, {"DATASET.SUBSAMPLE_CLASSES": classes})
 
     def xd_train(self) -> Job:
-        return self._training(Path(stem(self.dataset), self.trainer, self._variant_and_shots))
+        return self._training(Path(stem(self.dataset), self.trainer, self._variant_and_shots), {})
 
     def xd_test(self, target: str) -> Job:
         folder = Path("evaluation", self.trainer, self._variant_and_shots, stem(target), f"from_{stem(self.dataset)}")
-        return self._test(folder, self.xd_train(), dataset=target)
+        return self._test(folder, self.xd_train(), target, {})
 
     def fewshot(self) -> Job:
-        return self._training(self._below("fewshot", stem(self.dataset)), "DATASET.SPLIT", OTAT_SPLIT)
+        return self._training(self._below("fewshot", stem(self.dataset)), {"DATASET.SPLIT": FEW_SHOT_SPLIT})
 
     def episodes(self) -> Job:
-        return self._training(self._below("episodes", stem(self.dataset)))
+        return self._training(self._below("episodes", stem(self.dataset)), {})
 
     def transfer(self, target: str) -> Job:
-        # The model brings its settings, and those of the source's data do not suit a target.
-        kept = [pair for pair in pairwise(self.overrides) if pair[0] in ("TEST.SPLIT", "USE_CUDA")]
+        # The model brings its own settings, and a user's settings for the source's data would not suit a target.
+        of_the_run = {key for key, setting in (RUN | TRAINING_AND_TEST).items() if setting.scope is Scope.RUN}
+        plain = replace(self, overrides={key: value for key, value in self.overrides.items() if key in of_the_run})
         folder = self._below("transfer", stem(target), f"from_{stem(self.dataset)}")
-        plain = replace(self, overrides=[*chain(*kept), *self._encoder_words])
-        return plain._test(folder, self.fewshot(), dataset=target)
+        return plain.with_encoder(self.encoder)._test(folder, self.fewshot(), target, {})
+
+    @cached_property
+    def encoder_key(self) -> str:
+        return TRAINERS.get(self.trainer).encoder_key()
 
     @cached_property
     def encoder(self) -> str:
-        """DCPL's, which is part of the folder's name."""
-        if ENCODER not in TRAINERS.get(self.trainer).settings():
+        """The domain encoder's full name, which is part of the folder's name. Empty for a method without one."""
+        if not self.encoder_key:
             return ""
-        in_config = read_config_file(self.config, "trainers")[1].get(ENCODER, "auto")
-        asked = overridden(self.overrides, ENCODER, self.ablation.get(ENCODER, in_config))
-        return encoder_name(asked, read_config_file(self.dataset, "datasets")[1].get("DATASET.NAME", ""))
+        settings = {"TRAINER.NAME": self.trainer, "DATASET.ROOT": self.root, **self.ablation, **self.overrides}
+        return flatten(RunSpec(settings, self.dataset, self.config).configure())[self.encoder_key]
 
     @property
-    def _encoder_words(self) -> tuple[str, ...]:
-        return (ENCODER, self.encoder) if self.encoder else ()
+    def leaves_encoder_open(self) -> bool:
+        """Whether the encoder is `auto`, and so depends on the files that a machine has."""
+        if not self.encoder_key:
+            return False
+        given = {**read_config_file(self.config, "trainers")[1], **self.ablation, **self.overrides}
+        return given.get(self.encoder_key, AUTO) == AUTO
+
+    def with_encoder(self, name: str) -> Self:
+        return replace(self, overrides={**self.overrides, self.encoder_key: name}) if self.encoder_key else self
+
+    def as_published(self) -> Self:
+        """The experiment with the paper's encoder in place of `auto`."""
+        return self.with_encoder(PAPER) if self.leaves_encoder_open else self
+
+    def folders_with_any_encoder(self, step: Step) -> Iterator[Path]:
+        """The existing folders of this step whose names differ from its own in the encoder at most."""
+        own = step(self.with_encoder(_ANY_ENCODER)).folder.relative_to(self.output).as_posix()
+        for folder in sorted(self.output.glob(glob.escape(own).replace(_ANY_ENCODER, "*"))):
+            if folder.relative_to(self.output).as_posix().count("+") == own.count("+"):  # not a further ablation
+                yield folder
 
     @property
     def _variant(self) -> str:
-        changes = sorted(f"{key.rpartition('.')[2]}-{value}" for key, value in self.ablation.items() if key != ENCODER)
-        name = f"{stem(self.config)}_{folder_name(self.encoder)}" if self.encoder else stem(self.config)
-        return "+".join([name, *map(folder_name, changes)])
+        ablated = {key: value for key, value in self.ablation.items() if key != self.encoder_key}
+        changes = sorted(f"{key.rpartition('.')[2]}-{value}" for key, value in ablated.items())
+        name = f"{stem(self.config)}_{_folder_name(self.encoder)}" if self.encoder else stem(self.config)
+        return "+".join([name, *map(_folder_name, changes)])
 
     @property
     def _variant_and_shots(self) -> str:
@@ -133,27 +116,23 @@ class Experiment:
     def _below(self, *folders: str) -> Path:
         return Path(*folders, f"shots_{self.shots}", self.trainer, self._variant)
 
-    def _training(self, folder: Path, *words: str) -> Job:
-        return self._job(folder, self.dataset, ["--config-file", self.config, *words, *chain(*self.ablation.items())])
+    def _training(self, folder: Path, settings: Mapping[str, object]) -> Job:
+        return self._job(folder, RunSpec({**settings, **self.ablation}, self.dataset, self.config))
 
-    def _test(self, folder: Path, model: Job, *words: str, dataset: str = "") -> Job:
-        flags = ["--eval-only", "--model-dir", str(model.folder)]
-        return replace(self._job(folder, dataset or self.dataset, [*flags, *words]), model=model)
+    def _test(self, folder: Path, model: Job, dataset: str, settings: Mapping[str, object]) -> Job:
+        return self._job(folder, RunSpec(settings, dataset, eval_only=True, model_dir=str(model.folder)), model)
 
-    def _job(self, folder: Path, dataset: str, words: Sequence[str]) -> Job:
+    def _job(self, folder: Path, spec: RunSpec, model: Job | None = None) -> Job:
         folder = self.output / folder / f"seed{self.seed}"
-        flags = ["--root", self.root, "--seed", self.seed, "--trainer", self.trainer, "--output-dir", folder]
-        own = [*flags, "--dataset-config-file", dataset, *words, "DATASET.NUM_SHOTS", self.shots]
-        return Job(folder, (*map(str, own), *self.overrides, *self._encoder_words))
-
-
-def overridden(words: Sequence[str], key: str, default: str) -> str:
-    return dict(pairwise(words)).get(key, default)
+        run = {"DATASET.ROOT": self.root, "OUTPUT_DIR": str(folder), "TRAINER.NAME": self.trainer, "SEED": self.seed}
+        encoder = {self.encoder_key: self.encoder} if self.encoder else {}
+        settings = {**run, "DATASET.NUM_SHOTS": self.shots, **self.overrides, **encoder}
+        return Job(folder, spec.with_settings(settings), model)
 
 
 def stem(config: str) -> str:
     return Path(config).name.removesuffix(".yaml")
 
 
-def folder_name(text: str) -> str:
+def _folder_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "_", text)

@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from domainclip import log
-from domainclip.commands import train
+from domainclip import log, progress
+from domainclip.engine.launch import launch
 from domainclip.errors import DomainClipError, require
-from domainclip.experiments.protocols import Job
+from domainclip.experiments.job import Job
 from domainclip.memory import keep_freed_memory
 
 SLURM_DEFAULTS = {"job_name": "domainclip", "gpus_per_node": 1, "cpus_per_task": 4, "mem": "32G", "time": 720}
@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
 
 
 def chains(jobs: Iterable[Job]) -> list[list[Job]]:
-    """Each folder once, and a training before what needs it."""
+    """Group the jobs into chains, with each folder once and each training before its evaluations."""
     by_model: dict[Path, dict[Path, Job]] = {}
     for job in jobs:
         first = job.model or job
@@ -46,28 +46,29 @@ def chains(jobs: Iterable[Job]) -> list[list[Job]]:
         for member in (first, job):
             holder = chain.setdefault(member.folder, member)
             require(
-                holder.words == member.words or holder.cfg == member.cfg,
+                holder.spec == member.spec or holder.cfg == member.cfg,
                 f"Two different runs would share {member.folder}. Give their config files different names.",
             )
     return [list(chain.values()) for chain in by_model.values()]
 
 
-def run_chain(chain: Chain) -> list[Outcome]:
+def run_chain(chain: Chain, shares_output: bool = False) -> list[Outcome]:
     keep_freed_memory()
     outcomes: list[Outcome] = []
     for job in chain:
         if any(outcome.failure and outcome.job == job.model for outcome in outcomes):
             outcomes.append(Outcome(job, "Its training failed."))
             continue
+        progress.subject.set(str(job.folder) if shares_output else "")
         try:
             with log.console(logging.WARNING):
-                train.launch(train.parse(job.words))
+                launch(job.spec)
             outcomes.append(Outcome(job))
         except (DomainClipError, OSError) as error:
             outcomes.append(Outcome(job, str(error)))
         except Exception:
             outcomes.append(Outcome(job, traceback.format_exc(), crashed=True))
-        gc.collect()  # or the towers of several runs would pile up
+        gc.collect()  # frees this run's weights before the next run loads its own
     return outcomes
 
 
@@ -84,7 +85,7 @@ def gpu_names(asked: Sequence[str]) -> list[str]:
 
 
 def on_this_machine(todo: Sequence[Chain], gpus: Sequence[str | None]) -> Iterator[Outcome]:
-    """One lasting process for each of `gpus`. One that dies takes only its chain with it."""
+    """Run the chains in one worker process for each of `gpus`. If a worker dies, only its present chain fails."""
     waiting, threads = list(reversed(todo)), max(1, torch.get_num_threads() // len(gpus))
     pools: dict[int, ProcessPoolExecutor] = {}
     running: dict[Future[list[Outcome]], tuple[int, Chain]] = {}
@@ -92,9 +93,9 @@ def on_this_machine(todo: Sequence[Chain], gpus: Sequence[str | None]) -> Iterat
     def start(slot: int) -> None:
         if slot not in pools:
             context = multiprocessing.get_context("spawn")
-            pools[slot] = ProcessPoolExecutor(1, context, _set_up_worker, (gpus[slot], threads, len(gpus) > 1))
+            pools[slot] = ProcessPoolExecutor(1, context, _set_up_worker, (gpus[slot], threads))
         chain = waiting.pop()
-        running[pools[slot].submit(run_chain, chain)] = slot, chain
+        running[pools[slot].submit(run_chain, chain, len(gpus) > 1)] = slot, chain
 
     try:
         for slot in range(min(len(gpus), len(todo))):
@@ -150,9 +151,7 @@ def _after_death(chain: Chain, cause: str) -> list[Outcome]:
     return [Outcome(job, "" if job.is_finished else cause, crashed=True) for job in chain]
 
 
-def _set_up_worker(gpu: str | None, threads: int, shares_terminal: bool) -> None:
+def _set_up_worker(gpu: str | None, threads: int) -> None:
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
     torch.set_num_threads(threads)
-    if shares_terminal:
-        log.hide_progress_bars()

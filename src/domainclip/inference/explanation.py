@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from domainclip.drawing import COLOURS, PAGE, drawing, overlay, panels, wrapped
 from domainclip.errors import require
 from domainclip.inference.model import Model, Prediction
-from domainclip.reports.drawing import COLOURS, PAGE, drawing, overlay, panels, wrapped
 
 GRID, PATCH, TOP = 8, 3, 5  # a patch is 3 x 3 cells of an 8 x 8 grid
 

@@ -1,12 +1,11 @@
-"""What `domainclip.load` returns."""
+"""A trained model that classifies new images."""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from dataclasses import dataclass
-from itertools import chain, islice
-from os import PathLike, fspath
+from dataclasses import dataclass, replace
+from itertools import chain
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -15,18 +14,22 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from domainclip import settings as all_settings
-from domainclip.config import build_config, flatten
-from domainclip.data.batches import workers
+from domainclip.config import anchored, flatten
 from domainclip.data.decoding import Source
 from domainclip.data.formats import is_image
 from domainclip.data.images import ImageReader
+from domainclip.data.in_memory import as_source
 from domainclip.data.listing import examples, walk
+from domainclip.data.loading import Attempt, read_batches
 from domainclip.data.names import name_key, readable
-from domainclip.data.transforms import evaluation_transform
 from domainclip.engine.building import load_trainer
-from domainclip.engine.model_file import find_model
-from domainclip.errors import DomainClipError, require
+from domainclip.engine.folder import RunFolder
+from domainclip.engine.model_file import SavedModel, write_model
+from domainclip.engine.run import Run
+from domainclip.engine.scoring import require_no_nan
+from domainclip.engine.spec import RunSpec
+from domainclip.engine.trainer import Trainer
+from domainclip.errors import SettingNeeded, require
 from domainclip.inference.transductive import refine
 
 logger = logging.getLogger(__name__)
@@ -40,6 +43,7 @@ class Prediction:
     path: str | None  # None for an image that was given in memory
     ranking: tuple[tuple[str, float], ...] = ()  # labels with their probabilities, the likeliest first
     error: str | None = None  # why the image could not be read
+    needs_setting: bool = False  # whether the error names a setting with which it could be read
 
     @property
     def label(self) -> str | None:
@@ -51,38 +55,80 @@ class Prediction:
 
 
 class _Scored(NamedTuple):
-    unranked: list[Prediction]  # one for each image of a batch
+    attempts: list[Attempt]  # one for each image of a batch
     logits: Tensor  # a row for each that could be read
     features: Tensor
 
 
 class Model:
-    def __init__(self, folder: str | Path, classes: Sequence[str] | None, settings: Mapping[str, object]) -> None:
-        saved = find_model(folder)
+    """What `domainclip.fit`, `domainclip.train` and `domainclip.load` return.
+
+    Attributes:
+        labels: the classes, as the user wrote them.
+        results: after `fit` or `train`, the figures and settings that results.json holds. None without a test.
+        zero_shot_accuracy: after `fit`, the accuracy of zero-shot CLIP on the held-out images, in percent.
+        summary: after `fit`, a few lines that describe the model and its accuracy.
+    """
+
+    def __init__(self, saved: SavedModel, trainer: Trainer, labels: Sequence[str], names: Sequence[str]) -> None:
+        self.trainer, self.cfg, self.labels = trainer.eval(), trainer.cfg, tuple(labels)
+        self.reader = ImageReader.from_dict(saved.reader or {}, self.cfg)
+        self.training = saved.training
+        self.results: Mapping[str, Any] | None = None
+        self.zero_shot_accuracy: float | None = None
+        self.summary = ""
+        self._saved = saved
+        # A model that was narrowed to some of its own classes scores all of them, and drops the other columns.
+        is_narrowed = tuple(names) != trainer.classes and set(names) <= set(trainer.classes)
+        self._columns = [trainer.classes.index(name) for name in names] if is_narrowed else slice(None)
+
+    @classmethod
+    def of_run(cls, run: Run) -> Self:
+        """The model of a run that has just finished, without loading it again."""
+        saved = run.saved_model(run.folder.model, run.training)
+        model = cls(saved, run.learner.trainer, saved.labels, saved.classes)
+        model.results = run.results
+        return model
+
+    @classmethod
+    def of_saved(cls, saved: SavedModel, classes: Sequence[str] | None, spec: RunSpec) -> Self:
         require(
-            saved.settings,
-            f"{saved.path} is a checkpoint of Dassl's, which says neither its method nor its classes. "
-            "Evaluate it with domainclip train --eval-only.",
+            saved.settings or (classes and "TRAINER.NAME" in spec.settings),
+            f"{saved.path} is a checkpoint of Dassl's, which records neither its method nor its classes. Give the "
+            "classes, the setting TRAINER.NAME, and the config file and any other settings that it was trained with.",
+            SettingNeeded,
         )
-        stored = all_settings.of_saved_model(saved.settings, left_out=("USE_CUDA",))
-        self.cfg = cfg = build_config([("the saved model", stored), ("the settings", settings)])
-        require(settings.keys() <= flatten(cfg).keys(), f"A setting is not one of {cfg.TRAINER.NAME}'s: {settings}.")
-        self.labels: tuple[str, ...] = saved.labels if classes is None else _checked(classes)
-        """The classes, as the user wrote them."""
+        labels = saved.labels if classes is None else _checked(classes)
         known = {name_key(label): name for label, name in zip(saved.labels, saved.classes, strict=True)}
-        names = (
-            saved.classes if classes is None else [known.get(name_key(name), readable(name)) for name in self.labels]
+        names = saved.classes if classes is None else [known.get(name_key(name), readable(name)) for name in labels]
+        unseen = sorted({*names} - {*saved.classes})
+        trainer = load_trainer(spec.configure(saved.settings), names if unseen else saved.classes, saved)
+        if unseen and saved.classes:
+            logger.warning("The model has seen no images of: %s", examples(unseen))
+        return cls(saved, trainer, labels, names)
+
+    @property
+    def accuracy(self) -> float | None:
+        """After `fit` or `train`, the accuracy on the test images in percent. None if there was no test."""
+        return self.results["accuracy"] if self.results else None
+
+    @property
+    def image_side(self) -> int:
+        """The shorter side of a typical training image, in pixels."""
+        return self.training.get("image_side") or max(self.trainer.clip.image.size)
+
+    def save(self, folder: str | Path) -> None:
+        """Write the model, with its present settings, into a folder that `domainclip.load` and the commands take."""
+        target = RunFolder(folder)
+        require(not target.identity.exists(), f"{target.path} holds a run, whose model is not replaced.")
+        require(
+            self.labels == self._saved.labels,
+            "A model that was loaded with a list of classes cannot be saved. Give the list whenever you load it.",
         )
-        # Some of its own classes, in whatever order, are scored with all that the model has learned about them.
-        is_subset = set(names) <= set(saved.classes)
-        self._columns = [saved.classes.index(name) for name in names] if is_subset else slice(None)
-        self.trainer = load_trainer(cfg, saved.classes if is_subset else names, saved).eval()
-        if not is_subset:
-            logger.warning("The model has seen no images of: %s", examples(sorted({*names} - {*saved.classes})))
-        self.reader = ImageReader.from_dict(saved.reader or {}, cfg)
-        self.image_side: int = saved.training.get("image_side") or max(self.trainer.clip.image.size)
-        """Of a typical training image, in pixels."""
-        self._transform = evaluation_transform(cfg.INPUT, self.trainer.clip.image.size)
+        write_model(replace(self._saved, path=target.model, settings=anchored(flatten(self.cfg), Path.cwd())))
+
+    def __repr__(self) -> str:
+        return f"<Model {self.cfg.TRAINER.NAME} on {self.trainer.clip.name}: {examples(self.labels, most=5)}>"
 
     def predict(self, images: Images, top: int = 3, transductive: bool = False) -> list[Prediction]:
         """A prediction for each image, in order. That of an unreadable one has an `error` and no label.
@@ -94,60 +140,39 @@ class Model:
         return list(self.stream(images, top, transductive))
 
     def stream(self, images: Images, top: int = 3, transductive: bool = False) -> Iterator[Prediction]:
-        """The same, one by one. Unless it is transductive, memory does not grow with the number of images."""
+        """Like `predict`, but one by one. Unless it is transductive, memory does not grow with the number of images."""
         require(top >= 1, f"top is {top}, but must be at least 1.")
-        batches: Iterable[_Scored] = self._scored(images, transductive)
+        read = read_batches(_sources(images), self.reader, self.cfg, self.trainer.clip.image)
+        batches: Iterable[_Scored] = (self._score(*batch, transductive) for batch in read)
         if transductive and (batches := list(batches)):
-            unranked, logits, features = zip(*batches, strict=True)
-            refined = refine(torch.cat(logits), torch.cat(features))
-            batches = [_Scored(list(chain(*unranked)), refined, torch.empty(0))]
+            attempts, logits, features = zip(*batches, strict=True)
+            batches = [_Scored(list(chain(*attempts)), refine(torch.cat(logits), torch.cat(features)), torch.empty(0))]
         for batch in batches:
             best = batch.logits.softmax(dim=-1).topk(min(top, len(self.labels)))
             rankings = zip(best.indices.tolist(), best.values.tolist(), strict=True)
-            for prediction in batch.unranked:
-                if prediction.error:
-                    logger.warning("%s", prediction.error)
-                    yield prediction
+            for path, error in batch.attempts:
+                if error:
+                    logger.warning("%s", error)
+                    yield Prediction(path, error=str(error), needs_setting=isinstance(error, SettingNeeded))
                 else:
                     numbers, probabilities = next(rankings)
                     labels = (self.labels[number] for number in numbers)
-                    yield Prediction(prediction.path, tuple(zip(labels, probabilities, strict=True)))
+                    yield Prediction(path, tuple(zip(labels, probabilities, strict=True)))
 
     def for_pictures(self) -> Self:
-        """The model for images that have been through its `reader`, whose bands must not be picked again."""
+        """A copy for images that `reader` has already turned into RGB, so that their bands are not chosen twice."""
         model = copy(self)
         model.reader = ImageReader()
         return model
 
-    def _scored(self, images: Images, with_features: bool) -> Iterator[_Scored]:
-        sources, device = _sources(images), self.trainer.clip.precision.device
-        threads, size = workers(self.cfg, device), self.cfg.DATALOADER.TEST.BATCH_SIZE
-        with ThreadPoolExecutor(max(1, threads)) as pool:
-            # Without threads, each image is cut down as it arrives, so a batch never holds many large ones.
-            reading = (pool.map if threads else map)(self._read, islice(sources, size))
-            while read := list(reading):
-                reading = (pool.map if threads else map)(self._read, islice(sources, size))
-                pixels = [own for _, own in read if own is not None]
-                yield _Scored([prediction for prediction, _ in read], *self._score(pixels, with_features))
-
-    def _read(self, source: Source) -> tuple[Prediction, Tensor | None]:
-        path = fspath(source) if isinstance(source, str | PathLike) else None
-        try:
-            return Prediction(path), self._transform(self.reader(source))
-        except DomainClipError as error:
-            return Prediction(path, error=str(error)), None
-
     @torch.no_grad()
-    def _score(self, pixels: list[Tensor], with_features: bool) -> tuple[Tensor, Tensor]:
-        if not pixels:
-            return torch.empty(0, len(self.labels)), torch.empty(0)
-        clip = self.trainer.clip
-        images = clip.image.normalize(torch.stack(pixels).to(clip.precision.device))
-        logits, features = (
-            self.trainer.logits_and_features(images) if with_features else (self.trainer.logits(images), torch.empty(0))
-        )
-        require(not logits.softmax(dim=-1).isnan().any(), "The model gives NaN logits. Its values may be damaged.")
-        return logits[:, self._columns].cpu(), features.cpu()
+    def _score(self, attempts: list[Attempt], images: Tensor, with_features: bool) -> _Scored:
+        if not len(images):
+            return _Scored(attempts, torch.empty(0, len(self.labels)), torch.empty(0))
+        trainer = self.trainer
+        logits, features = trainer.logits_and_features(images) if with_features else (trainer.logits(images), None)
+        require_no_nan(logits, [path for path, error in attempts if not error])
+        return _Scored(attempts, logits[:, self._columns].cpu(), torch.empty(0) if features is None else features.cpu())
 
 
 def _checked(classes: Sequence[str]) -> tuple[str, ...]:
@@ -166,14 +191,13 @@ def _sources(images: Any) -> Iterator[Source]:
         found = (file for folder, names in walk(path) for name in names if is_image(file := str(folder / name)))
         yield next(found, str(path))  # a folder without images is reported like an unreadable file
         yield from found
-    elif isinstance(images, Image.Image):
-        yield images
-    elif hasattr(images, "__array__") and np.ndim(images) in (2, 3):
-        yield np.asarray(images)
-    else:
-        require(
-            isinstance(images, Iterable) and not isinstance(images, bytes),
-            f"An image is given as {type(images).__name__}, but must be a path, a PIL image or an array.",
-        )
+    elif _is_many(images):
         for image in images:
             yield from _sources(image)
+    else:
+        yield as_source(images)
+
+
+def _is_many(images: Any) -> bool:
+    is_one_array = hasattr(images, "__array__") and np.ndim(images) in (2, 3)
+    return isinstance(images, Iterable) and not isinstance(images, bytes | Image.Image) and not is_one_array

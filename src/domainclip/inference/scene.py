@@ -13,14 +13,14 @@ from matplotlib import colormaps
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 from PIL import Image
-from tqdm import tqdm
 
 from domainclip.data.decoding import MAX_PIXELS, read_raster
 from domainclip.data.extras import needs_extra
+from domainclip.drawing import PAGE, drawing, panels, wrapped
 from domainclip.errors import DomainClipError, require
-from domainclip.files import replacing
+from domainclip.files import output, require_replaceable
 from domainclip.inference.model import Model
-from domainclip.reports.drawing import PAGE, drawing, is_replaceable, panels, wrapped
+from domainclip.progress import progress
 
 logger = logging.getLogger(__name__)
 
@@ -46,13 +46,13 @@ def classify(model: Model, scene: Path, out: Path, window: int = 0, stride: int 
         raise DomainClipError(f"Cannot make a map of {scene}: {error}.") from error
     quiet = warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning)
     with quiet, rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_MB * 2**20):
-        _require_replaceable(out, preview)
+        require_replaceable(out, preview)
         with rasterio.open(scene.absolute()) as file:
             if not (file.crs or file.gcps[0] or file.rpcs):
                 logger.warning("%s has no coordinate system, so the map has none.", scene)
             logger.info("Windows of %d pixels, every %d", window, stride)
             cells = _classify_cells(model, file, window, stride)
-            with replacing(out) as partial:
+            with output(out) as partial:
                 _write_map(model, file, cells, stride, partial)
         for stale in (f"{out}.ovr", f"{out}.aux.xml"):  # a GIS's overviews and statistics of the earlier map
             Path(stale).unlink(missing_ok=True)
@@ -60,22 +60,12 @@ def classify(model: Model, scene: Path, out: Path, window: int = 0, stride: int 
     return preview
 
 
-def _require_replaceable(out: Path, preview: Path) -> None:
-    import rasterio
-
-    require(is_replaceable(preview), f"The map's preview would replace {preview}. Choose another --out.")
-    if out.exists() and out.stat().st_size:
-        with rasterio.open(out.absolute()) as file:
-            is_ours = file.tags().get("TIFFTAG_SOFTWARE") == _MARK["TIFFTAG_SOFTWARE"]
-        require(is_ours, f"{out} exists, and is no map of domainclip's. Choose another --out.")
-
-
 def _read(model: Model, file: Any, window: Any) -> tuple[Any, NDArray[np.bool_]]:
     """The values, and where there are data."""
     try:
         raster, bands = read_raster(file, model.reader.bands, window)
     except DomainClipError as error:
-        raise DomainClipError(f"Cannot read {file.name}: {error}.") from error
+        raise type(error)(f"Cannot read {file.name}: {error}.") from error
     valid = file.read_masks(bands, window=window).any(axis=0)
     if any(flag.name == "alpha" for flag in file.mask_flag_enums[0]):
         # GDAL takes a fourth band for opacity, but it is as often near infrared, which is 0 over water.
@@ -96,7 +86,7 @@ def _classify_cells(model: Model, file: Any, window: int, stride: int) -> NDArra
         return min(max(0, cell * stride - (size - stride) // 2), whole - size)
 
     def pictures() -> Iterator[Image.Image]:
-        for row, column in tqdm(product(*map(range, shape)), "Mapping", cells.size, leave=False, disable=None):
+        for row, column in progress(product(*map(range, shape)), "Mapping", "windows", cells.size):
             place = Window(start(column, width, file.width), start(row, height, file.height), width, height)
             raster, valid = _read(model, file, place)
             if valid.any():

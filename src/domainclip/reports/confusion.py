@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from domainclip.drawing import drawing, panels, pdf_and_png
 from domainclip.errors import require
-from domainclip.reports.drawing import drawing, panels, pdf_and_png
 
 MOST_CLASSES, MOST_WITH_NUMBERS = 200, 46
 

@@ -1,24 +1,24 @@
 """A grid's cells: our runs, grouped so that no mean spans different settings, beside the published figures."""
 
-import glob
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from statistics import fmean, harmonic_mean, stdev
 from typing import Any, NamedTuple
 
-from domainclip.config import SHIPPED, read_yaml
+from domainclip.config import SHIPPED, declared, read_yaml
+from domainclip.engine.folder import RunFolder
 from domainclip.errors import require
-from domainclip.experiments.grid import Entry, Grid, Method
-from domainclip.experiments.protocols import ENCODER, folder_name, read_results, stem
+from domainclip.experiments.grid import BASE, HARMONIC_MEAN, NOVEL, Column, Entry, Grid, Method
+from domainclip.experiments.protocols import stem
+from domainclip.settings import GENERAL
 
 AVERAGE, TRAIN_TIME = "average", "train time (s)"
-_SHORT_KEYS = {ENCODER: "encoder", "MODEL.BACKBONE.NAME": "backbone"}
 
 Place = tuple[str, str]
-"""A data set and a column."""
+"""A data set and the name of a column."""
 
 
 class Found(NamedTuple):
@@ -55,6 +55,11 @@ class Row:
     def label(self) -> str:
         return f"{self.name} [{self.remark}]" if self.remark else self.name
 
+    @property
+    def learns(self) -> bool:
+        """False for a method that uses no training images, whose accuracy is the same at any number of shots."""
+        return any(run.results["shots"] for runs in self.runs.values() for run in runs.values())
+
     def difference(self, place: Place) -> float | None:
         return (
             self.cells[place].mean - self.published[place] if place in self.cells and place in self.published else None
@@ -66,6 +71,7 @@ class Table:
     grid: Grid
     rows: Sequence[Row]
     places: Sequence[Place]
+    accuracies: Mapping[str, Column]  # what each column of accuracies measures, by its name
 
     @property
     def datasets(self) -> list[str]:
@@ -76,7 +82,8 @@ class Table:
 
 
 def collect(grid: Grid, outputs: Sequence[Path]) -> Table:
-    entries = list(grid.entries("data", Path()))
+    # Runs are labelled by how they differ from the paper's, whatever weights this machine has.
+    entries = [entry._replace(experiment=entry.experiment.as_published()) for entry in grid.entries("data", Path())]
     named = {entry.job.folder for entry in entries}
     rows = []
     for method in grid.methods:
@@ -89,21 +96,22 @@ def collect(grid: Grid, outputs: Sequence[Path]) -> Table:
         rows = [*quoted, *rows]
     for row in rows:
         row.published = _with_average(published.get(row.name, {}), grid, places)
-    return Table(grid, [row for row in rows if row.method or row.published], places)
+    columns = {entry.column for entry in entries}
+    columns |= {column._replace(part=HARMONIC_MEAN) for column in columns if column.part}
+    shown = [row for row in rows if row.method or row.published]
+    return Table(grid, shown, places, {column.name: column for column in columns})
 
 
 def _find(entry: Entry, outputs: Sequence[Path], named: Collection[Path]) -> Iterator[Found]:
-    """The entry's own run and, where its row leaves the encoder open, those with other encoders."""
-    own, encoder = entry.job.folder, folder_name(entry.experiment.encoder)
-    pattern = glob.escape(own.as_posix())
-    if encoder and ENCODER not in entry.method.settings:
-        prefix = glob.escape(stem(entry.method.config))
-        pattern = pattern.replace(f"{prefix}_{encoder}", f"{prefix}_*")
+    """The entry's own run and, where its row names no encoder, the runs with encoders that no other row names."""
+    own, key = entry.job.folder, entry.experiment.encoder_key
     for output in outputs:
-        for folder in sorted(output.glob(pattern)):
+        folders: Iterable[Path] = [output / own]
+        if key and key not in entry.method.settings:
+            folders = replace(entry.experiment, output=output).folders_with_any_encoder(entry.step)
+        for folder in folders:
             below = folder.relative_to(output)
-            is_own = below == own or (below not in named and str(below).count("+") == str(own).count("+"))
-            if is_own and (results := read_results(folder)):
+            if (below == own or below not in named) and (results := RunFolder(folder).read_results()):
                 yield Found(folder, results)
 
 
@@ -114,7 +122,7 @@ def _rows_of(method: Method, entries: list[Entry], grid: Grid, find: Callable[[E
             differences = entry.job.differences(found.results).items()
             remark = ", ".join(f"{_short(key)} {value}" for key, value in differences)
             weights = ", ".join(f"{role} weights {digest}" for role, digest in found.results["frozen"].items())
-            seeds = groups[remark, f"{found.results['precision']}, {weights}"][entry.dataset, entry.column]
+            seeds = groups[remark, f"{found.results['precision']}, {weights}"][entry.dataset, entry.column.name]
             twin = seeds.setdefault(entry.experiment.seed, found)
             first = next(iter(seeds.values()))
             require(
@@ -134,27 +142,29 @@ def _rows_of(method: Method, entries: list[Entry], grid: Grid, find: Callable[[E
 
 
 def _tested(run: Found) -> tuple[int, list[str]]:
-    """What the seeds of a cell have in common. Their fingerprints differ with their shots."""
+    """What the seeds of a cell must have in common. Their split fingerprints differ, because their shots do."""
     return run.results["total"], list(run.results["per_class_accuracy"])
 
 
 def _short(key: str) -> str:
-    return _SHORT_KEYS.get(key) or (key.rpartition(".")[2] if key.startswith("TRAINER.") else key)
+    return declared()[key].label or (key if key in GENERAL else key.rpartition(".")[2])
 
 
-def _row(method: Method, remark: str, runs: dict[Place, dict[int, Found]], asked: list[Place], grid: Grid) -> Row:
+def _row(
+    method: Method, remark: str, runs: dict[Place, dict[int, Found]], asked: list[tuple[str, Column]], grid: Grid
+) -> Row:
     cells: dict[Place, Cell | None] = {}
     for dataset, column in asked:
-        found = runs.get((dataset, column), {})
-        cells[dataset, column] = _measured({seed: run.results["accuracy"] for seed, run in found.items()})
-        if column.startswith("novel"):
-            halves = [cells[dataset, column.replace("novel", "base")], cells[dataset, column]]
-            cells[dataset, column.replace("novel", "HM")] = _combined(harmonic_mean, halves)
+        found = runs.get((dataset, column.name), {})
+        cells[dataset, column.name] = _measured({seed: run.results["accuracy"] for seed, run in found.items()})
+        if column.part == NOVEL:
+            halves = [cells[dataset, column._replace(part=part).name] for part in (BASE, NOVEL)]
+            cells[dataset, column._replace(part=HARMONIC_MEAN).name] = _combined(harmonic_mean, halves)
         elif grid.train_time:
             cells[dataset, TRAIN_TIME] = _measured({seed: run.results["times"]["train"] for seed, run in found.items()})
     if grid.average and len(grid.datasets) > 1:
-        for column in dict.fromkeys(column for _, column in list(cells)):
-            cells[AVERAGE, column] = _combined(fmean, [cells[stem(dataset), column] for dataset in grid.datasets])
+        for name in dict.fromkeys(name for _, name in list(cells)):
+            cells[AVERAGE, name] = _combined(fmean, [cells[stem(dataset), name] for dataset in grid.datasets])
     return Row(method.label, method, remark, list(cells), runs, {place: cell for place, cell in cells.items() if cell})
 
 
@@ -163,14 +173,14 @@ def _measured(by_seed: Mapping[int, float]) -> Cell | None:
 
 
 def _combined(combine: Callable[[list[float]], float], parts: Sequence[Cell | None]) -> Cell | None:
-    """As in the papers, the seeds are averaged first. Only those that every part has count."""
+    """Combine the means of several cells, as the papers do. Only the seeds that all the cells have are used."""
     cells = [cell for cell in parts if cell]
     common = frozenset.intersection(*(cell.seeds for cell in cells)) if len(cells) == len(parts) else None
     return Cell(common, lambda seeds: combine([cell.value_for(seeds) for cell in cells])) if common else None
 
 
 def _with_average(published: Mapping[Place, float], grid: Grid, places: Sequence[Place]) -> dict[Place, float]:
-    """The paper's own average is of all its data sets. For fewer, it is taken again."""
+    """The published figures of a row. For fewer data sets than the paper's, their average is computed again."""
     figures = {place: published[place] for place in places if place in published}
     if not grid.has_all_datasets:
         for place in [place for place in places if place[0] == AVERAGE]:
@@ -183,7 +193,7 @@ def _with_average(published: Mapping[Place, float], grid: Grid, places: Sequence
 
 @cache
 def _published() -> dict[str, dict[str, dict[Place, float]]]:
-    """By table and row."""
+    """The published figures, by table and row."""
     tables: dict[str, dict[str, dict[Place, float]]] = defaultdict(lambda: defaultdict(dict))
     for table, parts in read_yaml(SHIPPED / "published.yaml").items():
         for part in parts:

@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from domainclip.files import replacing
+from domainclip.files import output
 
 COLUMN, PAGE = 3.4, 7.0  # inches
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999")  # Okabe and Ito
@@ -40,13 +40,8 @@ def drawing(*paths: Path) -> Iterator[Figure]:
         figure = Figure(layout="constrained")
         yield figure
         for path in paths:
-            with replacing(path) as partial:
+            with output(path) as partial:
                 figure.savefig(partial, format=path.suffix[1:].lower(), metadata={"Creator": _CREATOR})
-
-
-def is_replaceable(path: Path) -> bool:
-    """Whether there is nothing at `path`, or an earlier figure."""
-    return not path.exists() or not (content := path.read_bytes()) or _CREATOR.encode() in content
 
 
 def pdf_and_png(stem: Path) -> list[Path]:

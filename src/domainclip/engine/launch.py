@@ -1,0 +1,33 @@
+"""From the description of a run to the finished run."""
+
+from domainclip.data.listing import Listing
+from domainclip.data.splits import load_split
+from domainclip.engine import loop
+from domainclip.engine.model_file import find_model
+from domainclip.engine.run import Run
+from domainclip.engine.spec import RunSpec
+from domainclip.errors import require
+from domainclip.registry import TRAINERS
+
+
+def prepare(spec: RunSpec, listing: Listing | None = None, needs_test: bool = True) -> Run:
+    """Check the settings and load the data and the weights. Nothing is written to the run's folder yet.
+
+    Args:
+        listing: the images, in place of the data set that the settings name.
+        needs_test: if False, a training whose split has no test images goes ahead without a test.
+    """
+    require(spec.eval_only or not spec.model_dir, "--model-dir goes with --eval-only. To train on, use --resume.")
+    require(spec.model_dir or spec.load_epoch is None, "--load-epoch goes with --model-dir.")
+    model = find_model(spec.model_dir, spec.load_epoch) if spec.model_dir else None
+    cfg = spec.configure(model.settings if model else None)
+    TRAINERS.get(cfg.TRAINER.NAME).require_files(cfg)
+    split = load_split(cfg, listing)
+    return Run.for_evaluation(cfg, split, model) if spec.eval_only else Run.for_training(cfg, split, needs_test)
+
+
+def launch(spec: RunSpec, listing: Listing | None = None, needs_test: bool = True) -> Run:
+    """Prepare the run and carry it out in the project's own loop."""
+    run = prepare(spec, listing, needs_test)
+    (loop.evaluate if spec.eval_only else loop.train)(run)
+    return run

@@ -1,0 +1,43 @@
+"""Progress of long work: a bar on a terminal, and a line every half minute anywhere else."""
+
+import sys
+from collections.abc import Iterable
+from contextvars import ContextVar
+from typing import Any
+
+from tqdm import tqdm
+
+SECONDS_BETWEEN_LINES = 30
+_LINE = "{desc}: {n_fmt} of {total_fmt}{unit} after {elapsed}, {remaining} left"
+_LINE_WITHOUT_TOTAL = "{desc}: {n_fmt}{unit} after {elapsed}"
+
+subject = ContextVar("subject", default="")
+"""Set by a process that shares its output with others. It then prints lines that start with this, and no bars."""
+
+
+def progress(items: Iterable[Any] | None, task: str, unit: str, total: int | None = None, initial: int = 0) -> Any:
+    """A `tqdm` over `items` or, without items, one to `update` by hand."""
+    common = {"unit": f" {unit}", "total": total, "initial": initial, "leave": False}
+    if sys.stderr.isatty() and not subject.get():
+        return tqdm(items, task, delay=1, **common)
+    has_total = total or hasattr(items, "__len__")
+    return tqdm(
+        items,
+        f"{subject.get()}: {task}" if subject.get() else task,
+        file=_Lines(),
+        bar_format=_LINE if has_total else _LINE_WITHOUT_TOTAL,
+        delay=SECONDS_BETWEEN_LINES,
+        mininterval=SECONDS_BETWEEN_LINES,
+        maxinterval=float("inf"),
+        miniters=1,
+        position=0,
+        **common,
+    )
+
+
+class _Lines:
+    """Turns what tqdm writes over its one line into whole lines."""
+
+    def write(self, text: str) -> None:
+        if line := text.strip():
+            print(f"{line}\n", end="", file=sys.stderr, flush=True)
