@@ -2,7 +2,6 @@ import csv
 import json
 import pickle
 import struct
-import sys
 import zlib
 
 import numpy as np
@@ -211,13 +210,6 @@ def test_all_unreadable_images_are_reported_with_their_causes(tmp_path):
         ImageReader.fit(config(), [tmp_path / name for name in ["whole.jpg", *causes]])
     for line, (name, cause) in zip(str(caught.value).splitlines(), causes.items(), strict=True):
         assert cause in line.partition(f"{tmp_path / name}: ")[2]
-
-
-def test_a_missing_extra_is_named(tmp_path, monkeypatch):
-    path = save_raster(tmp_path / "deep.tif", WIDE)
-    monkeypatch.setitem(sys.modules, "rasterio", None)
-    with pytest.raises(DomainClipError, match=r"domainclip\[geo\]"):
-        ImageReader()(path)
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
-from domainclip.data.extras import needs_extra
-from domainclip.data.formats import DICOM_SUFFIXES, head, is_dicom
+from domainclip.data.formats import Library, head, library_for
 from domainclip.errors import DomainClipError, SettingNeeded, require
 
 MAX_PIXELS = 64_000_000
@@ -61,7 +60,7 @@ def _from_file(path: Path, bands: Sequence[int]) -> Image.Image | Raster:
     require(not path.is_dir(), "the folder holds no images")
     start = head(path)
     require(start, "the file is empty")
-    if is_dicom(start) or Path(path).suffix[1:].lower() in DICOM_SUFFIXES:
+    if library_for(str(path), start) is Library.PYDICOM:
         return _with_pydicom(path, bands)
     try:
         with Image.open(path) as image:
@@ -133,8 +132,7 @@ def _with_pillow(image: Image.Image, bands: Sequence[int]) -> Image.Image | Rast
 
 
 def _with_rasterio(path: str | Path, bands: Sequence[int]) -> Raster:
-    with needs_extra("geo"):
-        import rasterio
+    import rasterio
 
     quiet = warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning)
     with quiet, rasterio.open(Path(path).absolute()) as file:
@@ -164,8 +162,7 @@ def read_raster(file: Any, bands: Sequence[int], window: Any = None) -> tuple[Ra
 
 
 def _with_pydicom(path: str | Path, bands: Sequence[int]) -> Raster:
-    with needs_extra("dicom"):
-        import pydicom
+    import pydicom
 
     file = pydicom.dcmread(path, defer_size=2**16, force=True)
     require("Rows" in file, "it holds no DICOM image")

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from domainclip.data.decoding import MAX_PIXELS, read_raster
-from domainclip.data.extras import needs_extra
 from domainclip.drawing import PAGE, drawing, panels, wrapped
 from domainclip.errors import DomainClipError, require
 from domainclip.files import output, require_replaceable
@@ -34,16 +33,13 @@ def classify(model: Model, scene: Path, out: Path, window: int = 0, stride: int 
 
     The scene is cut into cells of `stride` pixels. Each gets the class of the `window` around it.
     """
+    import rasterio
+
     window = window or model.image_side
     stride = stride or window
     require(8 <= window <= math.isqrt(MAX_PIXELS), f"--window is {window}, but must be 8 to {math.isqrt(MAX_PIXELS)}.")
     require(1 <= stride <= window, f"--stride is {stride}, but must be 1 to the window's {window}.")
     preview = out.with_suffix(".png")
-    try:
-        with needs_extra("geo"):
-            import rasterio
-    except DomainClipError as error:
-        raise DomainClipError(f"Cannot make a map of {scene}: {error}.") from error
     quiet = warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning)
     with quiet, rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_MB * 2**20):
         require_replaceable(out, preview)
