@@ -1,7 +1,15 @@
 #!/usr/bin/env bash
 # usage: bash scripts/quickstart.sh [DATASET [KEY VALUE]...]
-# Sets everything up, trains DCPL on the base classes, and compares it with zero-shot CLIP.
+# Sets everything up, trains three methods on a few images per class, and compares them with zero-shot CLIP.
 source "$(dirname "$0")/lib/environment.sh"
 
-LSDM=${LSDM:-dinov2}
-sweep dcpl/table1 --datasets "${1:-digits}" --methods CLIP,DCPL --seeds 1 --shots "${SHOTS:-16}" "${@:2}"
+sweep quickstart --datasets "${1:-digits}" ${SHOTS:+--shots "$SHOTS"} "${@:2}"
+
+cat >&2 <<END
+
+What to try next:
+  bash scripts/dcpl/base2new_train.sh ucm 1    DCPL on aerial images, with its paper's recipe
+  bash scripts/otat/fewshot.sh ucm 1 1         OTAT on the same, from one image per class
+  $PYTHON -m domainclip fit FOLDER --out model
+                                               a model of your own images, with a folder for each class
+END

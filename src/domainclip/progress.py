@@ -12,18 +12,21 @@ _LINE = "{desc}: {n_fmt} of {total_fmt}{unit} after {elapsed}, {remaining} left"
 _LINE_WITHOUT_TOTAL = "{desc}: {n_fmt}{unit} after {elapsed}"
 
 subject = ContextVar("subject", default="")
-"""Set by a process that shares its output with others. It then prints lines that start with this, and no bars."""
+"""What the process is working on, such as one run of a sweep. It is printed before the task."""
+shares_output = ContextVar("shares_output", default=False)
+"""Whether other processes print to the same terminal, where their bars would overwrite each other."""
 
 
 def progress(items: Iterable[Any] | None, task: str, unit: str, total: int | None = None, initial: int = 0) -> Any:
     """A `tqdm` over `items` or, without items, one to `update` by hand."""
+    task = f"{subject.get()}: {task}" if subject.get() else task
     common = {"unit": f" {unit}", "total": total, "initial": initial, "leave": False}
-    if sys.stderr.isatty() and not subject.get():
+    if sys.stderr.isatty() and not shares_output.get():
         return tqdm(items, task, delay=1, **common)
     has_total = total or hasattr(items, "__len__")
     return tqdm(
         items,
-        f"{subject.get()}: {task}" if subject.get() else task,
+        task,
         file=_Lines(),
         bar_format=_LINE if has_total else _LINE_WITHOUT_TOTAL,
         delay=SECONDS_BETWEEN_LINES,

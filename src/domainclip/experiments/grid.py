@@ -18,7 +18,7 @@ PROTOCOLS = ("base2new", "cross_dataset", "fewshot", "episodes", "transfer")
 FIGURES = ("shots", "bars", "umap", "alignment", "transport", "adapters")
 BASE2NEW_SHOTS = 16
 BASE, NOVEL, HARMONIC_MEAN = "base", "novel", "HM"
-_GRID_KEYS = ("like", "title", "protocol", "source", "datasets", "shots", "seeds", "methods")
+_GRID_KEYS = ("like", "title", "protocol", "source", "datasets", "shots", "seeds", "settings", "methods")
 _REPORT_KEYS = ("published", "average", "train_time", "figure", "classes", "against")
 _METHOD_KEYS = ("trainer", "config", "settings", "protocol", "shots")
 
@@ -201,9 +201,10 @@ def _method(label: str, row: dict[str, Any], grid: dict[str, Any]) -> Method:
     protocol = _text(grid | row, "protocol")
     require_choice("protocol", protocol, PROTOCOLS)
     settings: dict[str, Any] = {}
-    for key, value in _mapping(row["settings"], f"{label}: settings").items() if "settings" in row else ():
-        by_shots = isinstance(value, dict) and all(map(str.isdecimal, value))
-        settings |= {key: value} if by_shots else flatten({key: value})
+    for owner, what in ((grid, "settings"), (row, f"{label}: settings")):
+        for key, value in _mapping(owner["settings"], what).items() if "settings" in owner else ():
+            by_shots = isinstance(value, dict) and all(map(str.isdecimal, value))
+            settings |= {key: value} if by_shots else flatten({key: value})
     config, shots = _text(row, "config", trainer.recipe), _numbers(grid | row, "shots")
     return Method(label, trainer.__name__, config, protocol, shots, settings, "shots" in row)
 
