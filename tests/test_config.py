@@ -1,7 +1,10 @@
+import runpy
+from pathlib import Path
+
 import pytest
 from yacs.config import CfgNode
 
-from domainclip.config import SHIPPED, build_config, defaults, flatten, read_config_file, set_default
+from domainclip.config import SHIPPED, build_config, declared, defaults, flatten, read_config_file, set_default
 from domainclip.engine.optimizer import learning_rate
 from domainclip.errors import DomainClipError
 from domainclip.registry import TRAINERS
@@ -25,6 +28,18 @@ def test_shipped_configs_load_by_name(path):
     for key, value in defaults().items():
         set_default(hosts, key, value)
     hosts.merge_from_file(path)
+
+
+def test_the_page_of_settings_is_what_the_declarations_give():
+    checkout = Path(__file__).parents[1]
+    page = runpy.run_path(str(checkout / "tools/settings_page.py"))["page"]()
+    assert page == (checkout / "docs/settings.md").read_text(encoding="utf-8")
+
+
+def test_every_shipped_setting_has_help_and_allows_its_default():
+    for key, setting in declared().items():
+        setting.check(key, setting.default)
+        assert setting.help.endswith("."), key
 
 
 def test_the_schedule_is_dassls():
