@@ -1,12 +1,25 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 from domainclip.commands import main
+from domainclip.registry import DATASETS, TRAINERS
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+# Tiny models gain nothing from threads, and threads that wait for each other crawl when another program has a core.
+# This comes before PyTorch is imported, and the processes that tests start inherit it.
+os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"))
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 
 
@@ -25,6 +38,21 @@ def private_cache(tmp_path_factory):
         patch.setenv("DOMAINCLIP_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("DOMAINCLIP_EXTENSIONS", raising=False)
         yield
+
+
+@pytest.fixture
+def forget(monkeypatch):
+    """Makes this process forget the extensions, as a new one would have."""
+    known = {registry: {cls.__name__.lower(): cls for cls in registry} for registry in (TRAINERS, DATASETS)}
+
+    def run():
+        monkeypatch.delenv("DOMAINCLIP_EXTENSIONS", raising=False)
+        for registry, classes in known.items():
+            for name in registry._classes.keys() - classes.keys():
+                sys.modules.pop(registry._classes.pop(name).__module__, None)
+
+    yield run
+    run()
 
 
 @pytest.fixture(scope="session")

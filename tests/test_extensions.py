@@ -6,23 +6,6 @@ import pytest
 from tiny import results, values, write_examples, write_images
 
 from domainclip.commands import main
-from domainclip.registry import DATASETS, TRAINERS
-
-
-@pytest.fixture
-def forget(monkeypatch):
-    """Makes this process forget the extensions, as a new one would have."""
-    known = {registry: {cls.__name__.lower(): cls for cls in registry} for registry in (TRAINERS, DATASETS)}
-
-    def run():
-        monkeypatch.delenv("DOMAINCLIP_EXTENSIONS", raising=False)
-        for registry, classes in known.items():
-            registry._classes = dict(classes)
-        for module in ("gated_prompt", "crops"):
-            sys.modules.pop(module, None)
-
-    yield run
-    run()
 
 
 def test_the_examples_are_short(tmp_path):

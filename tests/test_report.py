@@ -11,6 +11,7 @@ import pytest
 from domainclip.commands import main
 from domainclip.config import SHIPPED, flatten, read_yaml
 from domainclip.experiments.grid import read_grid
+from domainclip.experiments.staleness import Staleness
 from domainclip.reports.table import collect
 
 CHECKOUT = Path(__file__).parents[1]
@@ -104,7 +105,7 @@ def test_other_files_are_labelled_and_other_data_is_refused(tmp_path):
 )
 def test_a_run_on_other_files_is_not_taken_for_finished(root, overrides, is_finished, tmp_path):
     finish(tmp_path, "dcpl/table5", "Baseline", "ucm", [1], {"DATASET.PATH": "a", "MODEL.BACKBONE.NAME": "local-dir:a"})
-    assert next(read_grid("dcpl/table5").entries(root, tmp_path, overrides)).job.is_finished == is_finished
+    assert next(read_grid("dcpl/table5").entries(root, tmp_path, overrides)).job.is_finished(Staleness()) == is_finished
 
 
 def test_other_shots_stand_beside_no_published_figure(tmp_path):

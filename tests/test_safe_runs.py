@@ -83,15 +83,15 @@ def test_a_run_stopped_while_saving_resumes_exactly(file, train, coop, tmp_path,
 
 def test_a_process_killed_with_half_a_file_written_resumes_exactly(train, arguments, coop, tmp_path):
     program = """
-import os, signal, sys, torch
+import os, pathlib, signal, sys, torch
 from domainclip.commands import main
-save = torch.save
-def dying(state, path):
-    save(state, path)
-    if state["learner"]["steps_done"] == 5:
+replace = pathlib.Path.replace
+def dying(path, target):
+    if target.name == "resume.pt" and torch.load(path)["learner"]["steps_done"] == 5:
         os.truncate(path, 100)
         os.kill(os.getpid(), signal.SIGKILL)
-torch.save = dying
+    return replace(path, target)
+pathlib.Path.replace = dying
 main(["train", *sys.argv[1:]])
 """
     command = [sys.executable, "-P", "-c", program, *arguments("CoOp", tmp_path, **{"TRAIN.RESUME_SECONDS": 0})]

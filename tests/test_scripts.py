@@ -13,7 +13,9 @@ from tiny import results, write_images
 
 from domainclip.commands import main
 from domainclip.commands import script as experiment
+from domainclip.encoders import pretrained
 from domainclip.engine import launch
+from domainclip.registry import DATASETS
 
 CHECKOUT = Path(__file__).parents[1]
 
@@ -72,16 +74,50 @@ def test_few_shot_and_transfer_share_a_run(script, tmp_path):
     assert (list(results(tested)["per_class_accuracy"]), results(tested)["total"]) == (["day", "night"], 10)
 
 
-def test_quickstart_compares_with_zero_shot(script, tmp_path, capsys):
-    (trained,) = script("dcpl/base2new_train.sh", "custom", "1", SHOTS="2")
-    script("quickstart.sh", "custom", "DATASET.NUM_SHOTS", "2")
-    printed = capsys.readouterr().out
-    assert "4 runs: 1 finished, 3 to do" in printed  # the sweep knows the run of the script
-    base, novel = (
-        results(str(trained).replace("train_base", stage))["accuracy"] for stage in ("train_base", "test_new")
-    )
-    assert re.search(rf"DCPL \[.*encoder.* {base:.2f} \(1\) +{novel:.2f} \(1\)", printed)
-    assert re.search(r"CLIP \[.*backbone.* [\d.]+ \(1\)", printed)
+def test_quickstart_compares_three_methods_with_zero_shot(script, capfd):
+    script("quickstart.sh", "custom", SHOTS="2")
+    printed = capfd.readouterr()
+    for name in ("Zero-shot CLIP", "DCPL", "OTAT", "Blend"):
+        assert re.search(rf"^{name}.* [\d.]+ \(1\)$", printed.out, re.MULTILINE)
+    assert "What to try next" in printed.err
+
+
+def test_a_sweep_knows_the_run_of_a_script(script, capsys):
+    script("dcpl/base2new_train.sh", "custom", "1", SHOTS="2")
+    script("dcpl/table1.sh", "--datasets", "custom", "--methods", "DCPL", "--seeds", "1", "--shots", "2", "--dry-run")
+    assert "2 runs: 1 finished, 1 to do" in capsys.readouterr().out
+
+
+@pytest.fixture
+def aerial(script, encoder, tmp_path, monkeypatch):
+    """Runs a DCPL script on a remote-sensing data set, with the tiny encoder under the name of DINOv2."""
+    monkeypatch.setitem(pretrained.SHORT_NAMES, "dinov2", encoder)
+    classes = DATASETS.get("RSSCN7").classes
+    write_images(tmp_path / "data/rsscn7", 4, {name: (30 * number, 90, 0) for number, name in enumerate(classes)})
+    return lambda name, lsdm="": script(f"dcpl/{name}.sh", "rsscn7", "1", SHOTS="1", DATA="data", LSDM=lsdm)[0]
+
+
+def test_without_the_papers_weights_dinov2_stands_in_and_says_so(aerial, tmp_path, capsys):
+    trained = aerial("base2new_train")
+    start, result = capsys.readouterr().out.split("=> result")
+    for text in (start, result):
+        assert "is dinov2, not the paper's rsmae_vit" in text
+        assert str(tmp_path / "data/weights/vit-b-checkpoint-1599.pth") in text
+    assert (trained.parent.name.endswith("_dinov2"), results(trained)["encoder"]) == (True, "dinov2")
+    with pytest.raises(SystemExit, match="must be downloaded by hand"):
+        aerial("base2new_train", "vit")
+
+
+def test_the_test_script_finds_the_trained_model(aerial, encoder, tmp_path, capsys):
+    aerial("base2new_train", encoder)
+    assert results(aerial("base2new_test"))["encoder"] == encoder
+    aerial("base2new_train")
+    assert results(aerial("base2new_test"))["encoder"] == "dinov2"
+    assert "several encoders" in capsys.readouterr().out
+    (tmp_path / "data/weights").mkdir()
+    (tmp_path / "data/weights/vit-b-checkpoint-1599.pth").touch()
+    with pytest.raises(SystemExit, match=r"several encoders: dinov2, local-dir:.*LSDM="):
+        aerial("base2new_test")
 
 
 def test_every_grid_of_the_papers_has_its_script():

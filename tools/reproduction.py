@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from domainclip.experiments.grid import Grid, read_grid
-from domainclip.files import write_text
+from domainclip.experiments.staleness import Staleness
 from domainclip.reports import formats
 from domainclip.reports.table import AVERAGE, Place, Row, collect
 
@@ -50,7 +50,8 @@ def reason(grid: Grid, row: Row, place: Place) -> str:
 
 
 def section(grid: Grid, remark: str = "", only: str = "") -> str:
-    blocks = formats.blocks(collect(grid, [CHECKOUT / "results"]), lambda row, place: reason(grid, row, place))
+    table = collect(grid, [CHECKOUT / "results"], Staleness(reads_data=False))
+    blocks = formats.blocks(table, lambda row, place: reason(grid, row, place))
     shown = [block for block in blocks if only in ("", block.header[0])]
     return f"## {grid.title}{remark}\n\n{formats.as_markdown(shown)}"
 
@@ -74,4 +75,4 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    write_text(CHECKOUT / "docs/reproduction.md", page())
+    (CHECKOUT / "docs/reproduction.md").write_text(page(), encoding="utf-8")

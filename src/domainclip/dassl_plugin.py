@@ -3,7 +3,8 @@
 import logging
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
@@ -22,6 +23,7 @@ from domainclip.config import build_config, declared, defaults, flatten, set_def
 from domainclip.data.batches import Batch
 from domainclip.data.digests import content_digests
 from domainclip.data.splits import Sample, Split, load_split
+from domainclip.engine.identity import fingerprint_of_parts
 from domainclip.engine.model_file import find_model
 from domainclip.engine.run import Run, reader_for
 from domainclip.errors import require
@@ -141,7 +143,7 @@ class TrainerAdapter(TrainerX):  # type: ignore[misc]
     def train(self) -> None:
         with log.console():
             self.run = run = Run.for_training(self.settings, self.split)
-            with run.claimed():
+            with self._claimed(run):
                 logger.info(run.summary(trains=True))
                 run.begin()
                 learner = run.learner
@@ -167,7 +169,7 @@ class TrainerAdapter(TrainerX):  # type: ignore[misc]
         assert self.run
         self.run.end()
         logger.info("Finish training")
-        if not self.cfg.TEST.NO_TEST:
+        if self.run.is_tested:
             self.write_scalar(f"{self.cfg.TEST.SPLIT}/accuracy", self.run.test().accuracy, self.epoch)
         self.close_writer()
 
@@ -182,9 +184,13 @@ class TrainerAdapter(TrainerX):  # type: ignore[misc]
         if self.run is None:
             self.load_model("")
         assert self.run
-        with log.console(), self.run.claimed():
+        with log.console(), self._claimed(self.run):
             logger.info(self.run.summary(trains=False))
             return self.run.test(split).accuracy
+
+    def _claimed(self, run: Run) -> AbstractContextManager[None]:
+        run.former_fingerprints.add(_format_1_fingerprint(self.split))
+        return run.claimed()
 
 
 def _with_our_defaults(cfg: CfgNode) -> CfgNode:
@@ -213,6 +219,12 @@ def _split_of_host(cfg: CfgNode) -> Split:
     ]
     paths = [sample.path for part in parts for sample in part]
     digests = dict(zip(paths, content_digests(root / cfg.DATASET.NAME, paths), strict=True))
-    contents = ascii([[(digests[path], label) for path, label in part] for part in parts])
     classes = tuple(dataset.classnames)
-    return Split(classes, classes, train, val, test, sha256(contents.encode()).hexdigest()[:16], root, digests)
+    split = Split(classes, classes, train, val, test, "", root, digests)
+    return replace(split, fingerprint=fingerprint_of_parts(split, *parts))
+
+
+def _format_1_fingerprint(split: Split) -> str:
+    """How run folders of format 1 identify a data set of the host's."""
+    contents = [[(split.digests[path], label) for path, label in part] for part in (split.train, split.val, split.test)]
+    return sha256(ascii(contents).encode()).hexdigest()[:16]

@@ -10,6 +10,7 @@ from domainclip.config import build_config, flatten
 from domainclip.data.in_memory import list_images
 from domainclip.data.listing import examples
 from domainclip.engine.building import build_trainer
+from domainclip.engine.evaluation import Evaluation
 from domainclip.engine.folder import RunFolder
 from domainclip.engine.launch import launch
 from domainclip.engine.learner import Learner
@@ -70,7 +71,7 @@ def fit(
         spec = RunSpec({**own, "OUTPUT_DIR": folder, **(settings or {})}, dataset_config="custom")
         run = launch(spec, listing, needs_test=False)
         model = Model.of_run(run)
-        model.zero_shot_accuracy = _zero_shot_accuracy(run) if run.evaluation else None
+        model.zero_shot_accuracy = _zero_shot_accuracy(run, run.evaluation) if run.evaluation else None
         model.summary = _summary(run, model.zero_shot_accuracy)
         write_text(run.folder.about, f"{model.summary}\n")
     return model
@@ -94,12 +95,13 @@ def _holding_out(shots: int | None, needs_validation: bool) -> dict[str, object]
     }
 
 
-def _zero_shot_accuracy(run: Run) -> float:
+def _zero_shot_accuracy(run: Run, held_out: Evaluation) -> float:
     general = {key: value for key, value in flatten(run.cfg).items() if key in GENERAL}
     cfg, learner = build_config([("", {**general, "TRAINER.NAME": BASELINE})]), run.learner
     clip = learner.trainer.clip
     baseline = build_trainer(cfg, learner.split.classes, clip=clip if clip.frozen else None)
-    return Learner(cfg, baseline, learner.split, learner.batches.reader).evaluate(cfg.TEST.SPLIT).accuracy
+    zero_shot = Learner(cfg, baseline, learner.split, learner.batches.reader)
+    return zero_shot.evaluate(cfg.TEST.SPLIT, held_out.samples).accuracy
 
 
 def _summary(run: Run, zero_shot_accuracy: float | None) -> str:
@@ -116,6 +118,8 @@ def _summary(run: Run, zero_shot_accuracy: float | None) -> str:
         f"Accuracy on {len(evaluation.samples):,} held-out images: {evaluation.accuracy:.1f}%",
         f"Zero-shot CLIP on the same images: {zero_shot_accuracy:.1f}%",
     ]
+    if left_out := sum(evaluation.left_out.values()):
+        lines.append(f"Not scored, as copies of training images: {left_out:,} further held-out image(s)")
     if untested := [label for number, label in enumerate(split.labels) if number not in evaluation.totals]:
         lines.append(f"No image could be spared of: {examples(untested, most=20)}")
     return "\n".join(lines)

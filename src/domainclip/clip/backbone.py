@@ -36,6 +36,8 @@ class Clip:
         self.model = model.eval().requires_grad_(not frozen).to(precision.device)
         self.image = (PlainImageTower if plain else ImageTower)(name, model, precision)
         self.text = (PlainTextTower if plain else TextTower)(name, model, precision, tokenizer)
+        self.traits = _traits(model)
+        """What decides the features besides the weights. A saved model opens only with the same."""
         if not plain:
             self.image.take_over_blocks(frozen)
             self.text.take_over_blocks(frozen)
@@ -88,6 +90,16 @@ class Clip:
         """Scaled cosines of [images, embedding] with [classes, embedding] or [images, classes, embedding]."""
         image, text = F.normalize(image_features, dim=-1), F.normalize(text_features, dim=-1)
         return self.logit_scale * (image[:, None] @ text.mT)[:, 0]
+
+
+def _traits(model: Any) -> dict[str, Any]:
+    modules, preprocessing = list(model.modules()), model.visual.preprocess_cfg
+    return {
+        "activation": "QuickGELU" if any("QuickGELU" in type(module).__name__ for module in modules) else "GELU",
+        "attention heads": sorted({module.num_heads for module in modules if hasattr(module, "num_heads")}),
+        "pixel mean": [round(value, 6) for value in preprocessing["mean"]],
+        "pixel standard deviation": [round(value, 6) for value in preprocessing["std"]],
+    }
 
 
 def architecture_of(name: str) -> str:

@@ -3,6 +3,7 @@
 import argparse
 import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from domainclip.commands import grids, train
@@ -49,22 +50,24 @@ def run(args: argparse.Namespace) -> None:
     for entry in {(id(entry.method), entry.dataset): entry for entry in entries}.values():
         _ = entry.job.cfg  # so that a wrong setting fails now, and not hours later
     chains = workers.chains(entry.job for entry in entries)
-    todo = [left for chain in chains if (left := [job for job in chain if not job.is_finished])]
+    todo = workers.unfinished(chains)
     count, total = sum(map(len, todo)), sum(map(len, chains))
     print(f"# {total} runs: {total - count} finished, {count} to do", flush=True)
     if args.dry_run:
         for job in (job for chain in todo for job in chain):
             print(shlex.join(train.command_for(job.spec)))
         return
-    failures = 0
+    failed: set[Path] = set()
     for number, (job, failure, _) in enumerate(_outcomes(todo, args) if todo else (), start=1):
         results = None if failure else RunFolder(job.folder).read_results()
         news = f"FAILED. {failure}" if failure else f"{results['accuracy']:.1f}%" if results else "done"
         print(f"[{number}/{count}] {job.folder}: {news}\n", end="", flush=True)
-        failures += bool(failure)
-    problems = report.write(chosen, args.root, [args.output_dir], args.output_dir / "reports")
-    if failures:
-        problems.append(f"{failures} of {count} runs failed. The same command tries those again.")
+        failed |= {job.folder} if failure else set()
+    # Beside a failure, a figure from other settings could be taken for this sweep's result.
+    only = {job.folder for chain in chains for job in chain} - failed if failed else None
+    problems = report.write(chosen, args.root, [args.output_dir], args.output_dir / "reports", only)
+    if failed:
+        problems.append(f"{len(failed)} of {count} runs failed. The same command tries those again.")
     require(not problems, "\n".join(problems))
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
 from importlib.metadata import version
 from itertools import islice
@@ -26,6 +26,11 @@ from domainclip.randomness import derive_seed
 # These turn a file into pixels, so cached features hold for their versions only.
 _DECODERS = ("domainclip", "pillow", "pydicom", "rasterio", "torch", "torchvision")
 _PIXELS_KEPT_BY_A_WORKER = 2**27
+
+
+@cache
+def decoder_versions() -> tuple[str, ...]:
+    return tuple(map(version, _DECODERS))
 
 
 class Batch(NamedTuple):
@@ -67,7 +72,7 @@ class Batches:
         self._cfg, self._tower = cfg, tower
         self._batch_size = cfg.DATALOADER.TEST.BATCH_SIZE
         self._workers = loading.workers(cfg, tower.precision.device)
-        self._reading = (*map(version, _DECODERS), reader, cfg.INPUT.INTERPOLATION, tower.size, tower.mean, tower.std)
+        self._reading = (decoder_versions(), reader, cfg.INPUT.INTERPOLATION, tower.size, tower.mean, tower.std)
         self._augmentation = (sorted(cfg.INPUT.TRANSFORMS), list(cfg.INPUT.RRCROP_SCALE))
 
     def planned(self, samples: Sequence[Sample], plans: Sequence[Plan]) -> Iterator[Batch]:

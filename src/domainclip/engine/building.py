@@ -38,6 +38,12 @@ def load_trainer(cfg: CfgNode, classes: Sequence[str], model: SavedModel) -> Tra
             f"{model.path} was trained on other {role} weights than those loaded now "
             f"(fingerprint {digest}, not {trainer.frozen.get(role)}).",
         )
+    traits = {f"the backbone's {name}": value for name, value in trainer.clip.traits.items()}
+    trained = {f"the backbone's {name}": value for name, value in model.backbone.items()}
+    changed = differences(trained, traits, trained)
+    require(
+        not changed, f"{model.path} was trained on the same weights used in another way: {describe(changed, traits)}."
+    )
     with reproducible(cfg.SEED, "bind"):
         trainer.load_values(model.values, str(model.path))
         trainer.use_classes(classes)

@@ -62,11 +62,11 @@ class EpisodicLearner(Learner):
     def _after_step(self, batch: Batch) -> None:
         """Do nothing, because `Trainer.after_step` expects a batch of all classes and not an episode."""
 
-    def _evaluate(self, samples: Sequence[Sample]) -> Evaluation:
+    def _evaluate(self, part: str, samples: Sequence[Sample]) -> Evaluation:
         # An image is in many episodes, but is encoded once.
         embedded = torch.cat([self.trainer.embed(batch.images) for batch in self._with_progress(samples)])
         members, supports, options = self._by_class(samples), self._ways * self._shots, self.cfg.EPISODES
-        count = options.VAL if samples is self.split.val else options.TEST
+        count = options.VAL if part == "val" else options.TEST
         queries, predictions, probabilities = [], [], []
         for number in progress(range(count), "Evaluating", "episodes"):
             drawn = self._draw(members, options.QUERIES, "evaluate", number)

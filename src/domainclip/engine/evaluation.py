@@ -18,6 +18,7 @@ class Evaluation:
     predictions: Sequence[int]
     probabilities: Sequence[float]  # of the predicted class
     protocol: Mapping[str, Any] = field(default_factory=dict)  # further figures, such as an interval
+    left_out: Mapping[str, int] = field(default_factory=dict)  # how many images were not scored, by reason
 
     @cached_property
     def totals(self) -> Counter[int]:
@@ -34,7 +35,7 @@ class Evaluation:
 
     @property
     def macro_f1(self) -> float:
-        """Over the classes that have images, as in Dassl."""
+        """The mean F1 score over the classes that have images, as in Dassl."""
         predicted = Counter(self.predictions)
         return fmean(200 * self.hits[label] / (total + predicted[label]) for label, total in self.totals.items())
 
@@ -44,6 +45,7 @@ class Evaluation:
             "macro_f1": self.macro_f1,
             "total": len(self.samples),
             "correct": self.hits.total(),
+            "left_out": dict(self.left_out),
             **self.protocol,
             "per_class_accuracy": {
                 self.split.labels[label]: 100 * self.hits[label] / total for label, total in self.totals.items()
@@ -60,6 +62,9 @@ class Evaluation:
         yield f"* macro_f1: {self.macro_f1:.1f}%"
         for name, value in self.protocol.items():
             yield f"* {name}: {value:.4g}"
+        for reason, count in self.left_out.items():
+            if count:
+                yield f"* left_out_{reason}: {count:,}"
         if per_class:
             yield "=> per-class result"
             for label, total in self.totals.items():

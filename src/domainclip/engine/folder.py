@@ -1,7 +1,9 @@
 """A run's output folder, which belongs to one run with one set of settings."""
 
+import io
 import json
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,14 +11,18 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
+from domainclip import files
 from domainclip.config import describe, differences
+from domainclip.engine import curves
+from domainclip.engine.identity import DATA, MODEL, REVISION, shared_entries
 from domainclip.engine.model_file import FINAL_MODEL, require_known_format
 from domainclip.errors import DomainClipError, require
-from domainclip.files import PARTIAL_SUFFIX, replacing, write_json
 from domainclip.tensors import read_weights
 
-FORMAT = 1
-RESULTS_FORMAT = 1
+logger = logging.getLogger(__name__)
+
+IDENTITY_FORMAT, RESULTS_FORMAT, RESUME_FORMAT = 2, 2, 1
+_ELSEWHERE = "Choose another output folder"
 
 
 class RunFolder:
@@ -32,33 +38,41 @@ class RunFolder:
         self.tensorboard = self.path / "tensorboard"
 
     @contextmanager
-    def claimed(self, identity: Mapping[str, Any]) -> Iterator[None]:
-        """Hold the folder for the run with these settings and fingerprints."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise DomainClipError(f"Another run is at work in {self.path}.") from None
+    def claimed(self, identity: Mapping[str, Any], former_data: Collection[str], overwrite: bool) -> Iterator[None]:
+        """Lock the folder for the run with this identity. Another run in it is refused, or deleted if `overwrite`.
+
+        Args:
+            former_data: the fingerprints under which a run of format 1 would have known the same data.
+        """
+        with files.writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock = FileLock(self.path / ".lock").acquire(timeout=0)
+            except Timeout:
+                raise DomainClipError(f"Another run is at work in {self.path}.") from None
         with lock:
-            self.require_same_run(identity)
-            for leftover in self.path.glob(f".*{PARTIAL_SUFFIX}"):
+            self._adopt_format_1()
+            if difference := self.difference(identity, former_data):
+                advice = f"{_ELSEWHERE}, or give --overwrite (the setting OVERWRITE True) to replace that run."
+                require(overwrite, f"{self.path} holds another run: {difference}. {advice}")
+                logger.warning("Replacing the run in %s: %s.", self.path, difference)
+                self._clear()
+            files.require_replaceable(self.predictions, self.results)
+            for leftover in self.path.glob(f".*{files.PARTIAL_SUFFIX}"):
                 leftover.unlink()
-            write_json(self.identity, {"format": FORMAT, "identity": identity})
+            files.write_json(self.identity, {"format": IDENTITY_FORMAT, "identity": identity})
             yield
 
-    def require_same_run(self, identity: Mapping[str, Any]) -> None:
-        """An attempt that left nothing to keep does not count."""
-        advice = "Choose another output folder, or delete this one."
-        require(not any(self.path.glob("*/model*.pth.tar*")), f"{self.path} holds a run of Dassl's. {advice}")
-        if not (self.resume.exists() or self.results.exists() or any(self.path.glob("model*.safetensors"))):
-            return
-        try:
-            stored = json.loads(self.identity.read_bytes())
-        except (OSError, ValueError) as error:
-            raise DomainClipError(f"{self.path} holds a run with unknown settings: {error}. {advice}") from error
-        require_known_format(self.identity, stored["format"], FORMAT)
-        changed = differences(stored["identity"], identity, {**stored["identity"], **identity})
-        require(not changed, f"{self.path} holds another run: {describe(changed, identity)}. {advice}")
+    def difference(self, identity: Mapping[str, Any], former_data: Collection[str]) -> str:
+        """How the folder's run differs from `identity`. Empty if it is the same, or has left nothing to keep."""
+        require(not any(self.path.glob("*/model*.pth.tar*")), f"{self.path} holds a run of Dassl's. {_ELSEWHERE}.")
+        if not (self.resume.exists() or self.results.exists() or self._models()):
+            return ""
+        version, stored = self._read_identity()
+        require(stored, f"{self.path} holds results or a model, but no readable {self.identity.name}. {_ELSEWHERE}.")
+        if version == 1:
+            stored = {REVISION: 0, **stored, **({DATA: identity[DATA]} if stored.get(DATA) in former_data else {})}
+        return describe(differences(stored, identity, shared_entries(stored, identity)), identity)
 
     def read_results(self) -> dict[str, Any] | None:
         """None unless the run has been tested."""
@@ -71,13 +85,49 @@ class RunFolder:
             raise DomainClipError(f"{path} is damaged: {error}. Delete it, and the run is evaluated again.") from error
         require(isinstance(results, dict) and {"format", "settings"} <= results.keys(), f"{path} is not domainclip's.")
         require_known_format(path, results["format"], RESULTS_FORMAT)
+        if results["format"] == 1:
+            model = self._read_identity()[1].get(MODEL)
+            results = {"left_out": {}, "code": {REVISION: 0}, "files": {}, "model_fingerprint": model, **results}
         return results
 
     def write_resume(self, state: Mapping[str, Any]) -> None:
-        with replacing(self.resume) as partial:
-            torch.save({"format": FORMAT, **state}, partial)
+        torch.save({"format": RESUME_FORMAT, **state}, buffer := io.BytesIO())  # on a full disk it names no cause
+        with files.writing(self.resume), files.replacing(self.resume) as partial:
+            partial.write_bytes(buffer.getbuffer())
 
     def read_resume(self) -> dict[str, Any]:
         state = read_weights(self.resume)
-        require_known_format(self.resume, state["format"], FORMAT)
+        require_known_format(self.resume, state["format"], RESUME_FORMAT)
         return state
+
+    def _models(self) -> list[Path]:
+        return sorted(self.path.glob("model*.safetensors"))
+
+    def _read_identity(self) -> tuple[int, dict[str, Any]]:
+        """The format and the identity, which is empty if there is no such file of ours."""
+        try:
+            stored = json.loads(self.identity.read_bytes())
+            version, identity = int(stored["format"]), dict(stored["identity"])
+        except (FileNotFoundError, ValueError, LookupError, TypeError):
+            return 0, {}
+        require_known_format(self.identity, version, IDENTITY_FORMAT)
+        return version, identity
+
+    def _clear(self) -> None:
+        files.remove(self.results, self.predictions, self.about, *self._models())
+        for path in (self.resume, *self.tensorboard.glob(curves.FILES)):
+            path.unlink(missing_ok=True)
+
+    def _adopt_format_1(self) -> None:
+        """Format 1 kept no record of what it wrote. A table that is newer than the results was edited by a user."""
+        if self._read_identity()[0] != 1:
+            return
+        written = [self.identity, self.results, self.about, *self._models()]
+        if self.predictions.exists() and (not self.results.exists() or _age_gap(self.predictions, self.results) < 2):
+            written.append(self.predictions)
+        for path in filter(Path.exists, written):
+            files.adopt(path)
+
+
+def _age_gap(newer: Path, older: Path) -> float:
+    return newer.stat().st_mtime - older.stat().st_mtime

@@ -125,11 +125,12 @@ class Learner:
         with self._evaluating("finish"):
             self.trainer.finish(self._data)
 
-    def evaluate(self, part: str) -> Evaluation:
-        samples = self.split.part(part)
+    def evaluate(self, part: str, samples: Sequence[Sample] | None = None) -> Evaluation:
+        """Evaluate on the validation or the test part, or on only those `samples` of it."""
+        samples = self.split.part(part) if samples is None else samples
         require(samples, f"The {part} part of {self.cfg.DATASET.NAME} has no images.")
         with self._evaluating("evaluate"):
-            return self._evaluate(samples)
+            return self._evaluate(part, samples)
 
     def state(self) -> dict[str, Any]:
         """What an exact resume needs."""
@@ -163,7 +164,7 @@ class Learner:
     def _after_step(self, batch: Batch) -> None:
         self.trainer.after_step(batch)
 
-    def _evaluate(self, samples: Sequence[Sample]) -> Evaluation:
+    def _evaluate(self, part: str, samples: Sequence[Sample]) -> Evaluation:
         predictions, probabilities = [], []
         for batch in self._with_progress(samples):
             logits = self.trainer.logits(argument_for(self.trainer.logits, batch.files))

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from statistics import fmean
 
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
 
 from domainclip import log
+from domainclip.engine.curves import Curves
 from domainclip.engine.run import Run
 from domainclip.progress import progress
 
@@ -19,21 +19,20 @@ def train(run: Run) -> None:
     with _reporting(run, trains=True):
         run.begin()
         learner = run.learner
-        # Curves that an interrupted attempt drew past its last save are dropped.
-        with SummaryWriter(run.folder.tensorboard, purge_step=learner.steps_done + 1) as curves:
-            recent: list[dict[str, Tensor]] = []
-            for batch in progress(
-                learner.remaining_batches(), "Training", "steps", learner.total_steps, learner.steps_done
-            ):
-                recent.append(run.step(batch))
-                in_epoch = learner.steps_done % learner.steps_per_epoch
-                if in_epoch % run.cfg.TRAIN.PRINT_FREQ == 0 or learner.is_between_epochs:
-                    _report(run, recent, curves)
-                    recent.clear()
-            run.end()
-            logger.info("Finish training")
-            if run.is_tested:
-                curves.add_scalar(f"{run.cfg.TEST.SPLIT}/accuracy", run.test().accuracy, learner.steps_done)
+        curves = Curves(run.folder.tensorboard, learner.steps_done + 1)
+        recent: list[dict[str, Tensor]] = []
+        for batch in progress(
+            learner.remaining_batches(), "Training", "steps", learner.total_steps, learner.steps_done
+        ):
+            recent.append(run.step(batch))
+            in_epoch = learner.steps_done % learner.steps_per_epoch
+            if in_epoch % run.cfg.TRAIN.PRINT_FREQ == 0 or learner.is_between_epochs:
+                _report(run, recent, curves)
+                recent.clear()
+        run.end()
+        logger.info("Finish training")
+        if run.is_tested:
+            curves.add([(f"{run.cfg.TEST.SPLIT}/accuracy", learner.steps_done, run.test().accuracy)])
 
 
 def evaluate(run: Run) -> None:
@@ -48,13 +47,12 @@ def _reporting(run: Run, trains: bool) -> Iterator[None]:
         yield
 
 
-def _report(run: Run, recent: list[dict[str, Tensor]], curves: SummaryWriter) -> None:
+def _report(run: Run, recent: list[dict[str, Tensor]], curves: Curves) -> None:
     learner = run.learner
     learner.require_finite()
     for step, terms in enumerate(recent, start=learner.steps_done - len(recent) + 1):
-        for name, term in terms.items():
-            curves.add_scalar(f"train/{name}", float(term), step)
-        curves.add_scalar("train/lr", learner.rate_at(step - 1), step)
+        points: dict[str, Tensor | float] = {**terms, "lr": learner.rate_at(step - 1)}
+        curves.add((f"train/{name}", step, float(value)) for name, value in points.items())
     epoch, batch = divmod(learner.steps_done - 1, learner.steps_per_epoch)
     means = " ".join(f"{name} {fmean(float(terms[name]) for terms in recent):.4f}" for name in recent[-1])
     logger.info(

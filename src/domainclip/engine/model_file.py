@@ -10,11 +10,13 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from domainclip.config import anchored
+from domainclip.engine.leaks import Seen
 from domainclip.errors import DomainClipError, require
 from domainclip.files import write_bytes
 from domainclip.tensors import read_weights
 
-FORMAT = 1
+FORMAT = 2
 FINAL_MODEL = "model.safetensors"
 
 # Dassl's checkpoints also hold the class names' embeddings and, for MaPLe, all of CLIP.
@@ -33,7 +35,8 @@ class SavedModel:
     frozen: Mapping[str, str] = field(default_factory=dict)
     reader: Mapping[str, Any] | None = None
     training: Mapping[str, Any] = field(default_factory=dict)
-    seen: frozenset[str] = frozenset()  # the digests of the training images
+    seen: Seen = field(default_factory=Seen)
+    backbone: Mapping[str, Any] = field(default_factory=dict)  # `Clip.traits`, which format 1 did not record
 
 
 def epoch_model(epoch: int) -> str:
@@ -41,8 +44,8 @@ def epoch_model(epoch: int) -> str:
 
 
 def write_model(model: SavedModel) -> None:
-    described = {key: value for key, value in vars(model).items() if key not in ("path", "values")}
-    header = {"domainclip": json.dumps({"format": FORMAT, **described}, default=sorted)}
+    described = {key: value for key, value in vars(model).items() if key not in ("path", "values", "seen")}
+    header = {"domainclip": json.dumps({"format": FORMAT, **described, **model.seen.to_header()})}
     # The library's own save_file would make a file that only its owner can read.
     write_bytes(
         model.path, save({key: value.cpu().clone().contiguous() for key, value in model.values.items()}, header)
@@ -56,9 +59,25 @@ def read_model(path: Path) -> SavedModel:
     require(header, f"{path} was not saved by domainclip.")
     saved = json.loads(header or "")
     require_known_format(path, saved["format"], FORMAT)
-    mappings = {key: saved[key] for key in ("settings", "frozen", "reader", "training")}
-    classes, labels, seen = tuple(saved["classes"]), tuple(saved["labels"]), frozenset(saved["seen"])
-    return SavedModel(path, values, classes=classes, labels=labels, seen=seen, **mappings)
+    return SavedModel(
+        path,
+        values,
+        saved["settings"] if saved["format"] > 1 else _anchored_format_1(saved["settings"], path),
+        tuple(saved["classes"]),
+        tuple(saved["labels"]),
+        saved["frozen"],
+        saved["reader"],
+        saved["training"],
+        Seen.from_header(saved),
+        saved.get("backbone", {}),
+    )
+
+
+def _anchored_format_1(settings: Mapping[str, Any], path: Path) -> Mapping[str, Any]:
+    """Format 1 kept relative paths. A model that is still in its relative OUTPUT_DIR shows where they start."""
+    folder, output = path.absolute().parent, Path(settings["OUTPUT_DIR"]).parts
+    is_in_place = output and folder.parts[-len(output) :] == output and not Path(*output).is_absolute()
+    return anchored(settings, folder.parents[len(output) - 1]) if is_in_place else settings
 
 
 def require_known_format(path: Path, stored: int, known: int) -> None:

@@ -13,9 +13,8 @@ from yacs.config import CfgNode
 from domainclip.config import anchored, flatten
 from domainclip.data.batches import Batch
 from domainclip.data.images import ImageReader
-from domainclip.data.listing import examples, report
 from domainclip.data.splits import Split
-from domainclip.engine import descriptions
+from domainclip.engine import descriptions, identity, leaks
 from domainclip.engine.building import build_trainer, load_trainer
 from domainclip.engine.episodes import EpisodicLearner
 from domainclip.engine.evaluation import Evaluation
@@ -34,87 +33,88 @@ _IMAGES_FOR_VALUE_RANGE = 200
 
 
 def reader_for(cfg: CfgNode, split: Split) -> ImageReader:
-    """Where nothing is trained, some of the training images are enough to find the value range."""
+    """The reader for a run that trains nothing, for which some of the training images give the value range."""
     some = split.train[:: 1 + len(split.train) // _IMAGES_FOR_VALUE_RANGE]
     return ImageReader.fit(cfg, [split.source(sample) for sample in some])
 
 
-def _require_unseen(cfg: CfgNode, split: Split, model: SavedModel) -> None:
-    seen = [sample.path for sample in split.part(cfg.TEST.SPLIT) if split.digests[sample.path] in model.seen]
-    if seen and split.fingerprint != model.training["split_fingerprint"]:
-        leak = f"{model.path} was trained on {len(seen)} of the images to evaluate: {examples(seen)}."
-        require(cfg.DATASET.SPLIT_BY == "file", f"{leak} Use its own split, or DATASET.SPLIT_BY file to allow this.")
-        logger.warning(leak)
-
-
 class Run:
-    def __init__(self, cfg: CfgNode, trainer: Trainer, split: Split, reader: ImageReader) -> None:
-        self.cfg = cfg
-        self.learner = (EpisodicLearner if cfg.EPISODES.WAYS else Learner)(cfg, trainer, split, reader)
+    def __init__(self, trainer: Trainer, guard: leaks.Guard, reader: ImageReader, data_fingerprint: str) -> None:
+        self.cfg = cfg = trainer.cfg
+        self.learner = (EpisodicLearner if cfg.EPISODES.WAYS else Learner)(cfg, trainer, guard.split, reader)
         self.folder = RunFolder(cfg.OUTPUT_DIR)
-        self.identity = {
-            **flatten(cfg),
-            "the data's fingerprint": split.fingerprint,
-            "the precision": trainer.clip.precision.name,
-            **{f"the {role}'s fingerprint": digest for role, digest in trainer.frozen.items()},
-        }
+        self.identity = identity.identity_of(trainer, data_fingerprint)
+        self.former_fingerprints = {guard.split.fingerprint}
+        """How a run folder of format 1 would have identified the same data."""
         self.training: dict[str, Any] = {}
         """What the model was trained on, and for how long. Empty until there is a trained model."""
         self.evaluation: Evaluation | None = None
         self.results: dict[str, Any] | None = None
         """The content of results.json, once the run has been tested."""
+        self._guard = guard
         self._image_facts: dict[str, Any] = {}
         self._best: dict[str, Any] = {}
         self._started = self._saved = time.monotonic()
 
     @classmethod
     def for_training(cls, cfg: CfgNode, split: Split, needs_test: bool = True) -> Self:
+        """Every image that the run will use is decoded first, so that a damaged one costs no training time."""
+        chooses = TRAINERS.get(cfg.TRAINER.NAME).chooses_on_validation
+        tested = () if cfg.TEST.NO_TEST else split.part(cfg.TEST.SPLIT)
         require(split.train, f"{cfg.DATASET.NAME} has no training images.")
+        require(split.val or cfg.TEST.FINAL_MODEL != "best_val", "TEST.FINAL_MODEL best_val needs validation images.")
         require(
-            split.val or cfg.TEST.FINAL_MODEL != "best_val",
-            "TEST.FINAL_MODEL best_val needs validation images.",
-        )
-        require(
-            split.val or not TRAINERS.get(cfg.TRAINER.NAME).chooses_on_validation,
+            split.val or not chooses,
             f"{cfg.TRAINER.NAME} makes its choices on validation images, and none are left for that.",
         )
-        may_skip_test = cfg.TEST.NO_TEST or not needs_test
-        require(split.part(cfg.TEST.SPLIT) or may_skip_test, f"TEST.SPLIT is {cfg.TEST.SPLIT}, which has no images.")
+        require(tested or cfg.TEST.NO_TEST or not needs_test, f"TEST.SPLIT is {cfg.TEST.SPLIT}, which has no images.")
         reader, facts = ImageReader.survey(cfg, [split.source(sample) for sample in split.train])
-        report(reader.problems([split.source(sample) for sample in (*split.val, *split.test)]))
-        run = cls(cfg, build_trainer(cfg, split.classes), split, reader)
+        guard = leaks.Guard(cfg, split, reader)
+        guard.require_readable([*tested, *(split.val if identity.uses_validation(cfg) else ())])
+        trainer = build_trainer(cfg, split.classes)
+        if trainer.state_dict():
+            guard.train_on([*split.train, *split.val] if chooses else split.train)
+        if tested and needs_test:
+            guard.require_some(cfg.TEST.SPLIT)
+        run = cls(trainer, guard, reader, identity.training_fingerprint(cfg, split))
         run._image_facts = facts
         return run
 
     @classmethod
     def for_evaluation(cls, cfg: CfgNode, split: Split, model: SavedModel | None) -> Self:
-        if model and model.reader is not None:
-            reader = ImageReader.from_dict(model.reader, cfg)
-        else:
-            reader = reader_for(cfg, split)
-        if model is None:
-            trainer = build_trainer(cfg, split.classes)
-            require(
-                not trainer.state_dict(),
-                f"{cfg.TRAINER.NAME} has to be trained, so --eval-only needs the --model-dir of a finished run.",
-            )
-            return cls(cfg, trainer, split, reader)
-        _require_unseen(cfg, split, model)
-        if split.labels == model.labels and not cfg.DATASET.CLASS_NAMES:
+        reader = ImageReader.from_dict(model.reader, cfg) if model and model.reader else reader_for(cfg, split)
+        if model and split.labels == model.labels and not cfg.DATASET.CLASS_NAMES:
             split = replace(split, classes=model.classes)  # under the names that it was trained with
-        run = cls(cfg, load_trainer(cfg, split.classes, model), split, reader)
-        run.training = dict(model.training)
-        if model.path.resolve() != run.folder.model.resolve():
-            run.identity["the evaluated model's fingerprint"] = fingerprint(model.values)
+        guard = leaks.Guard(cfg, split, reader)
+        if model:
+            guard.recall(model.seen, model.training.get("split_fingerprint"), model.path)
+        guard.require_readable(split.part(cfg.TEST.SPLIT))
+        trainer = load_trainer(cfg, split.classes, model) if model else build_trainer(cfg, split.classes)
+        require(
+            model or not trainer.state_dict(),
+            f"{cfg.TRAINER.NAME} has to be trained, so --eval-only needs the --model-dir of a finished run.",
+        )
+        # A model that is evaluated in its own folder, or that needs no training, continues the run of that folder.
+        is_foreign = model is not None and model.path.resolve() != RunFolder(cfg.OUTPUT_DIR).model.resolve()
+        require(
+            is_foreign or not (model and cfg.OVERWRITE),
+            f"--overwrite could delete the model to evaluate, as {cfg.OUTPUT_DIR} is its own folder.",
+        )
+        run = cls(
+            trainer, guard, reader, split.fingerprint if is_foreign else identity.training_fingerprint(cfg, split)
+        )
+        run.training = dict(model.training) if model else {}
+        if model and is_foreign:
+            run.identity[identity.MODEL] = fingerprint(model.values)
         return run
 
     @property
     def is_tested(self) -> bool:
         """Whether the training ends in a test."""
-        return not self.cfg.TEST.NO_TEST and bool(self.learner.split.part(self.cfg.TEST.SPLIT))
+        return not self.cfg.TEST.NO_TEST and bool(self._guard.scored(self.cfg.TEST.SPLIT).samples)
 
     def claimed(self) -> AbstractContextManager[None]:
-        return self.folder.claimed(self.identity)
+        return self.folder.claimed(self.identity, self.former_fingerprints, self.cfg.OVERWRITE)
 
     def summary(self, trains: bool) -> str:
         return descriptions.summary(self.learner, trains)
@@ -128,7 +128,8 @@ class Run:
                 source.model.exists() or source.resume.exists(),
                 f"There is no run to resume in {source.path}.",
             )
-            source.require_same_run(self.identity)
+            difference = source.difference(self.identity, self.former_fingerprints)
+            require(not difference, f"{source.path} holds another run: {difference}.")
         if source.model.exists():
             logger.info("Training has already finished: loading %s", source.model)
             model = read_model(source.model)
@@ -157,7 +158,7 @@ class Run:
         return terms
 
     def end(self) -> None:
-        """Save the final model. Only then may the file to resume from go."""
+        """Save the final model, and only then delete the file to resume from."""
         learner = self.learner
         if not self.training:
             learner.require_finite()
@@ -175,11 +176,14 @@ class Run:
         """Evaluate, log the result lines, and write the predictions and then the results."""
         part, started = part or self.cfg.TEST.SPLIT, time.monotonic()
         logger.info("Evaluate on the *%s* set", part)
-        evaluation = self.learner.evaluate(part)
+        self._guard.require_some(part)
+        samples, left_out = self._guard.scored(part)
+        evaluation = replace(self.learner.evaluate(part, samples), left_out=left_out)
         seconds = time.monotonic() - started
         logger.info("\n".join([*evaluation.lines(self.cfg.TEST.PER_CLASS_RESULT), *self.learner.trainer.notes]))
         self.evaluation = evaluation
         self.results = descriptions.results(self.learner, evaluation, part, seconds, self.training)
+        self.results["model_fingerprint"] = self.identity.get(identity.MODEL)
         write_csv(self.folder.predictions, evaluation.rows())
         write_json(self.folder.results, self.results)
         return evaluation
@@ -214,18 +218,17 @@ class Run:
     def saved_model(self, path: Path, training: dict[str, Any]) -> SavedModel:
         """The trainer as it is now, with all that is needed to load it again."""
         trainer, split = self.learner.trainer, self.learner.split
-        values = trainer.state_dict()
-        seen = (*split.train, *split.val) if trainer.chooses_on_validation else split.train
         return SavedModel(
             path,
-            values,
+            trainer.state_dict(),
             anchored(flatten(self.cfg), Path.cwd()),
             trainer.classes,
             split.labels,
             trainer.frozen,
             self.learner.batches.reader.to_dict(),
             training,
-            frozenset(split.digests[sample.path] for sample in seen if values),
+            self._guard.seen,
+            trainer.clip.traits,
         )
 
     def _save_model(self, path: Path, training: dict[str, Any]) -> None:

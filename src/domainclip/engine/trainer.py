@@ -79,6 +79,8 @@ class Trainer(nn.Module):
     """The config file to use when the command names none."""
     free_at_test: ClassVar[tuple[str, ...]] = ()
     """Keys with a plain default that an evaluation may change. A `Setting` says this by itself."""
+    revision: ClassVar[int] = 0
+    """Raised by one whenever a change to a shipped trainer alters its results, so that older runs count as stale."""
     scores_unseen_classes = True
     chooses_on_validation: ClassVar[bool] = False
     tunes_backbone: ClassVar[bool] = False

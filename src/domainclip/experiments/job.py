@@ -1,7 +1,7 @@
 """One run of an experiment, and whether its folder already holds the result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from yacs.config import CfgNode
 from domainclip.config import declared, differences, flatten
 from domainclip.engine.folder import RunFolder
 from domainclip.engine.spec import RunSpec
+from domainclip.experiments.staleness import Staleness
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,21 @@ class Job:
         moved = {key: stored.get(key) for key in self._moved(stored) if key != "DATASET.ROOT"}
         return differences(stored, own, own) | moved
 
-    @property
-    def is_finished(self) -> bool:
-        """If a path has changed, the run is started again, and its folder then compares the files' content."""
+    def is_finished(self, staleness: Staleness) -> bool:
+        """If not, the run is started, and its folder decides whether it resumes, is evaluated again or is refused."""
+        results = self._own_results()
+        model_folder = self.model.folder if self.model else None
+        return results is not None and not staleness.cause(results, self.cfg, model_folder)
+
+    def superseding(self) -> "Job":
+        """The job, allowed to replace an evaluation with its own settings. No training is lost with that."""
+        if not (self.model and self._own_results()):
+            return self
+        return replace(self, spec=self.spec.with_settings({"OVERWRITE": True}))
+
+    def _own_results(self) -> Mapping[str, Any] | None:
         results = RunFolder(self.folder).read_results()
-        return results is not None and not self.differences(results) and not self._moved(results["settings"])
+        return results if results and not (self.differences(results) or self._moved(results["settings"])) else None
 
     def _moved(self, stored: Mapping[str, Any]) -> list[str]:
         known, moved = declared(), []

@@ -22,6 +22,7 @@ from domainclip import log, progress
 from domainclip.engine.launch import launch
 from domainclip.errors import DomainClipError, require
 from domainclip.experiments.job import Job
+from domainclip.experiments.staleness import Staleness
 from domainclip.memory import keep_freed_memory
 
 SLURM_DEFAULTS = {"job_name": "domainclip", "gpus_per_node": 1, "cpus_per_task": 4, "mem": "32G", "time": 720}
@@ -52,14 +53,25 @@ def chains(jobs: Iterable[Job]) -> list[list[Job]]:
     return [list(chain.values()) for chain in by_model.values()]
 
 
+def unfinished(all_chains: Iterable[Chain]) -> list[Chain]:
+    """What is left to do of each chain. If a training is, so are all the evaluations of its model."""
+    staleness, todo = Staleness(), []
+    for training, *evaluations in all_chains:
+        trains = not training.is_finished(staleness)
+        left = [job.superseding() for job in evaluations if trains or not job.is_finished(staleness)]
+        todo.append([training, *left] if trains else left)
+    return [chain for chain in todo if chain]
+
+
 def run_chain(chain: Chain, shares_output: bool = False) -> list[Outcome]:
     keep_freed_memory()
+    progress.shares_output.set(shares_output)
     outcomes: list[Outcome] = []
     for job in chain:
         if any(outcome.failure and outcome.job == job.model for outcome in outcomes):
             outcomes.append(Outcome(job, "Its training failed."))
             continue
-        progress.subject.set(str(job.folder) if shares_output else "")
+        progress.subject.set(f"{job.cfg.TRAINER.NAME} on {job.cfg.DATASET.NAME}, seed {job.cfg.SEED}")
         try:
             with log.console(logging.WARNING):
                 launch(job.spec)
@@ -148,7 +160,8 @@ def _outcomes_of(task: Any, chain: Chain) -> list[Outcome]:
 
 
 def _after_death(chain: Chain, cause: str) -> list[Outcome]:
-    return [Outcome(job, "" if job.is_finished else cause, crashed=True) for job in chain]
+    left = {job.folder for own in unfinished([chain]) for job in own}
+    return [Outcome(job, cause if job.folder in left else "", crashed=True) for job in chain]
 
 
 def _set_up_worker(gpu: str | None, threads: int) -> None:

@@ -1,29 +1,24 @@
 """A grid's cells: our runs, grouped so that no mean spans different settings, beside the published figures."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from statistics import fmean, harmonic_mean, stdev
-from typing import Any, NamedTuple
 
 from domainclip.config import SHIPPED, declared, read_yaml
-from domainclip.engine.folder import RunFolder
 from domainclip.errors import require
 from domainclip.experiments.grid import BASE, HARMONIC_MEAN, NOVEL, Column, Entry, Grid, Method
 from domainclip.experiments.protocols import stem
+from domainclip.experiments.staleness import Staleness
+from domainclip.reports.finder import Found, RunFinder
 from domainclip.settings import GENERAL
 
 AVERAGE, TRAIN_TIME = "average", "train time (s)"
 
 Place = tuple[str, str]
 """A data set and the name of a column."""
-
-
-class Found(NamedTuple):
-    folder: Path
-    results: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -72,6 +67,7 @@ class Table:
     rows: Sequence[Row]
     places: Sequence[Place]
     accuracies: Mapping[str, Column]  # what each column of accuracies measures, by its name
+    stale: Mapping[Path, str]  # the runs that were left out, each with the cause
 
     @property
     def datasets(self) -> list[str]:
@@ -81,14 +77,16 @@ class Table:
         return [column for own, column in self.places if own == dataset]
 
 
-def collect(grid: Grid, outputs: Sequence[Path]) -> Table:
+def collect(
+    grid: Grid, outputs: Sequence[Path], staleness: Staleness | None = None, only: Collection[Path] | None = None
+) -> Table:
+    """The table from the runs in `outputs` that are not stale, or from `only` these among them."""
     # Runs are labelled by how they differ from the paper's, whatever weights this machine has.
     entries = [entry._replace(experiment=entry.experiment.as_published()) for entry in grid.entries("data", Path())]
-    named = {entry.job.folder for entry in entries}
-    rows = []
+    finder, rows = RunFinder(entries, outputs, staleness or Staleness(), only), []
     for method in grid.methods:
         own = [entry for entry in entries if entry.method is method]
-        rows += _rows_of(method, own, grid, partial(_find, outputs=outputs, named=named)) if own else []
+        rows += _rows_of(method, own, grid, finder) if own else []
     places = list(dict.fromkeys(place for row in rows for place in row.places))
     published = _published().get(grid.published, {})
     if grid.has_all_methods and grid.published == grid.name:
@@ -99,26 +97,13 @@ def collect(grid: Grid, outputs: Sequence[Path]) -> Table:
     columns = {entry.column for entry in entries}
     columns |= {column._replace(part=HARMONIC_MEAN) for column in columns if column.part}
     shown = [row for row in rows if row.method or row.published]
-    return Table(grid, shown, places, {column.name: column for column in columns})
+    return Table(grid, shown, places, {column.name: column for column in columns}, finder.stale)
 
 
-def _find(entry: Entry, outputs: Sequence[Path], named: Collection[Path]) -> Iterator[Found]:
-    """The entry's own run and, where its row names no encoder, the runs with encoders that no other row names."""
-    own, key = entry.job.folder, entry.experiment.encoder_key
-    for output in outputs:
-        folders: Iterable[Path] = [output / own]
-        if key and key not in entry.method.settings:
-            folders = replace(entry.experiment, output=output).folders_with_any_encoder(entry.step)
-        for folder in folders:
-            below = folder.relative_to(output)
-            if (below == own or below not in named) and (results := RunFolder(folder).read_results()):
-                yield Found(folder, results)
-
-
-def _rows_of(method: Method, entries: list[Entry], grid: Grid, find: Callable[[Entry], Iterator[Found]]) -> list[Row]:
+def _rows_of(method: Method, entries: list[Entry], grid: Grid, finder: RunFinder) -> list[Row]:
     groups: dict[tuple[str, str], dict[Place, dict[int, Found]]] = defaultdict(lambda: defaultdict(dict))
     for entry in entries:
-        for found in find(entry):
+        for found in finder.runs_of(entry):
             differences = entry.job.differences(found.results).items()
             remark = ", ".join(f"{_short(key)} {value}" for key, value in differences)
             weights = ", ".join(f"{role} weights {digest}" for role, digest in found.results["frozen"].items())
@@ -129,9 +114,7 @@ def _rows_of(method: Method, entries: list[Entry], grid: Grid, find: Callable[[E
                 twin.results["split_fingerprint"] == found.results["split_fingerprint"],
                 f"{twin.folder} and {found.folder} have the same settings and seed, but not the same images.",
             )
-            require(
-                _tested(first) == _tested(found), f"{first.folder} and {found.folder} were tested on different data."
-            )
+            require(_have_same_split(first, found), f"{first.folder} and {found.folder} were tested on different data.")
     asked = list(dict.fromkeys((entry.dataset, entry.column) for entry in entries))
     remarks = [remark for remark, _ in groups]
     rows = [] if "" in remarks else [_row(method, "", {}, asked, grid)]
@@ -141,9 +124,13 @@ def _rows_of(method: Method, entries: list[Entry], grid: Grid, find: Callable[[E
     return rows
 
 
-def _tested(run: Found) -> tuple[int, list[str]]:
-    """What the seeds of a cell must have in common. Their split fingerprints differ, because their shots do."""
-    return run.results["total"], list(run.results["per_class_accuracy"])
+def _have_same_split(*runs: Found) -> bool:
+    """Whether runs differ only in what their seeds drew. Results of format 1 can tell only by sizes and classes."""
+    results = [run.results for run in runs]
+    fingerprints = {own.get("fingerprint_before_shots") for own in results}
+    if all(fingerprints):
+        return len(fingerprints) == 1
+    return len({(own["total"] + sum(own["left_out"].values()), *own["per_class_accuracy"]) for own in results}) == 1
 
 
 def _short(key: str) -> str:

@@ -1,0 +1,132 @@
+"""Keeping what a model was trained on out of its score: the same images, their patients, and near-copies of them."""
+
+import logging
+from base64 import b64decode, b64encode
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import compress
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from yacs.config import CfgNode
+
+from domainclip.data import copies
+from domainclip.data.images import ImageReader
+from domainclip.data.listing import examples
+from domainclip.data.signatures import Signatures
+from domainclip.data.splits import Sample, Split
+from domainclip.errors import require
+
+logger = logging.getLogger(__name__)
+
+MOST_TRAINING_IMAGES = 200_000  # their signatures must fit into the 100 MB that a safetensors header may have
+NEAR_COPIES, SAME_GROUP = "near_copies", "same_group"
+_REASONS = {
+    NEAR_COPIES: "they are near-copies of training images",
+    SAME_GROUP: "the model was trained on their patient or scene",
+}
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What a saved model remembers of its training images. It holds no pixels and no names."""
+
+    images: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()
+    signatures: tuple[bytes, ...] = ()
+
+    @classmethod
+    def from_header(cls, header: Mapping[str, Any]) -> Self:
+        texts = header.get("seen_signatures", {}).get(str(copies.VERSION), ())
+        return cls(frozenset(header["seen"]), frozenset(header.get("seen_groups", ())), tuple(map(b64decode, texts)))
+
+    def to_header(self) -> dict[str, Any]:
+        return {
+            "seen": sorted(self.images),
+            "seen_groups": sorted(self.groups),
+            "seen_signatures": {copies.VERSION: [b64encode(signature).decode() for signature in self.signatures]},
+        }
+
+
+class Scored(NamedTuple):
+    samples: Sequence[Sample]
+    left_out: Mapping[str, int]  # the number of images, by reason
+
+
+class Guard:
+    """Decides which images of a split are scored. `DATASET.SPLIT_BY file` lets all of them through."""
+
+    def __init__(self, cfg: CfgNode, split: Split, reader: ImageReader) -> None:
+        self.split, self.seen = split, Seen()
+        self._part, self._is_strict = cfg.TEST.SPLIT, cfg.DATASET.SPLIT_BY == "group"
+        self._signatures = Signatures(split, reader)
+        self._scored: dict[str, Scored] = {}
+
+    def require_readable(self, samples: Sequence[Sample]) -> None:
+        self._signatures.of(samples)
+
+    def train_on(self, samples: Sequence[Sample]) -> None:
+        remembered = samples if self._is_strict else ()
+        require(
+            len(remembered) <= MOST_TRAINING_IMAGES,
+            f"There are {len(samples):,} training images, and a model can remember {MOST_TRAINING_IMAGES:,} to find "
+            "their near-copies. Set DATASET.NUM_SHOTS, or DATASET.SPLIT_BY file to do without that check.",
+        )
+        self.seen = Seen(
+            frozenset(self.split.digests[sample.path] for sample in samples),
+            frozenset(digest for sample in remembered for digest in _group_digests(sample, self.split)),
+            tuple(self._signatures.of(remembered)),
+        )
+
+    def recall(self, seen: Seen, trained_split: str | None, model: Path) -> None:
+        """Take over what a saved model has seen. Its very training images are refused in any split but its own."""
+        split = self.split
+        again = [sample.path for sample in split.part(self._part) if split.digests[sample.path] in seen.images]
+        if again and split.fingerprint != trained_split:
+            leak = f"{model} was trained on {len(again)} of the images to evaluate: {examples(again)}."
+            require(not self._is_strict, f"{leak} Use its own split, or DATASET.SPLIT_BY file to allow this.")
+            logger.warning(leak)
+        self.seen = seen
+        if not seen.signatures:  # as in format 1; those of its training images that are at hand can stand in
+            self.train_on(
+                [sample for sample in (*split.train, *split.val) if split.digests[sample.path] in seen.images]
+            )
+
+    def scored(self, part: str) -> Scored:
+        if part not in self._scored:
+            leaks = self._leaks(part) if self._is_strict else {}
+            left_out = {reason: [path for path in leaks if leaks[path] == reason] for reason in _REASONS}
+            for reason, paths in left_out.items():
+                if paths:
+                    logger.warning(
+                        f"{len(paths):,} {part} image(s) are not scored, as {_REASONS[reason]}: {examples(paths)}"
+                    )
+            samples = [sample for sample in self.split.part(part) if sample.path not in leaks]
+            self._scored[part] = Scored(samples, {reason: len(paths) for reason, paths in left_out.items()})
+        return self._scored[part]
+
+    def require_some(self, part: str) -> None:
+        samples, left_out = self.scored(part)
+        reasons = " or ".join(_REASONS[reason] for reason, count in left_out.items() if count)
+        require(
+            samples or not reasons,
+            f"No {part} image is left to score, as {reasons}. DATASET.SPLIT_BY file scores them all the same.",
+        )
+
+    def _leaks(self, part: str) -> dict[str, str]:
+        """The reason for each image that is left out, by its path."""
+        split, seen = self.split, self.seen
+        # A method that chose on the validation images can still be asked for its accuracy on them.
+        samples = [own for own in split.part(part) if part != "val" or split.digests[own.path] not in seen.images]
+        leaks = {}
+        if samples and seen.signatures:
+            are_copies = copies.near_copies(self._signatures.of(samples), seen.signatures)
+            leaks = {sample.path: NEAR_COPIES for sample in compress(samples, are_copies)}
+        return leaks | {own.path: SAME_GROUP for own in samples if seen.groups.intersection(_group_digests(own, split))}
+
+
+def _group_digests(sample: Sample, split: Split) -> list[str]:
+    own = split.groups.get(sample.path, ())
+    names = [own] if isinstance(own, str) else own
+    return [sha256(f"group {name!a}".encode()).hexdigest()[:16] for name in names]
