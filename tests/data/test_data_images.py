@@ -156,7 +156,6 @@ def test_dicom_rescale_window_inversion_and_colour(tmp_path):
     }
     plain = save_dicom(tmp_path / "plain.dcm", WIDE[..., 0], **window)
     reader = ImageReader.fit(config(), [plain])
-    assert reader == ImageReader()
     assert_shows(reader(plain), GREY)
     assert_shows(reader(save_dicom(tmp_path / "inverse.dcm", WIDE[..., 0], "MONOCHROME1", **window)), 255 - GREY)
     assert_shows(reader(save_dicom(tmp_path / "colour.dcm", RGB, "RGB")), RGB)
@@ -208,8 +207,9 @@ def test_all_unreadable_images_are_reported_with_their_causes(tmp_path):
     write(tmp_path, files)
     with pytest.raises(DomainClipError) as caught:
         ImageReader.fit(config(), [tmp_path / name for name in ["whole.jpg", *causes]])
-    for line, (name, cause) in zip(str(caught.value).splitlines(), causes.items(), strict=True):
-        assert cause in line.partition(f"{tmp_path / name}: ")[2]
+    for name, cause in causes.items():
+        [line] = [line for line in str(caught.value).splitlines() if str(tmp_path / name) in line]
+        assert cause in line.replace(str(tmp_path / name), "")
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from domainclip.features import ImageFiles
 from domainclip.randomness import derive_seed
 
 # These turn a file into pixels, so cached features hold for their versions only.
-_DECODERS = ("domainclip", "pillow", "pydicom", "rasterio", "torch", "torchvision")
+_DECODERS = ("domainclip", "imagecodecs", "pillow", "pydicom", "rasterio", "torch", "torchvision")
 _PIXELS_KEPT_BY_A_WORKER = 2**27
 
 

@@ -20,8 +20,12 @@ _SUFFIXES = {
 _SIGNATURES = {
     # DICOM comes first, because its preamble may be a TIFF header. Without a header, it starts at group 2 or 8.
     Library.PYDICOM: rb".{128}DICM|(\x02\0|\x08\0|\0\x08).*1\.2\.840\.10008\.",
+    Library.RASTERIO: (
+        rb"II[*+]\0|MM\0[*+]|\0{3}\x0cjP  |\xffO\xffQ|\s*<VRTDataset|EHFA_HEADER|NITF0|(?i:ncols) +\d"
+        # PNG, PGM and PPM of more than 8 bits, whose values Pillow would cut or rescale.
+        rb"|\x89PNG.{20}\x10|P[56](\s+(#[^\n]*\s+)?\d+){2}\s+(\d{4,5}|511)\s"
+    ),
     Library.PILLOW: rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM.{4}\0{4}|RIFF.{4}WEBP|.{4}ftypavi[fs]",
-    Library.RASTERIO: rb"II[*+]\0|MM\0[*+]|\0{3}\x0cjP  |\xffO\xffQ|\s*<VRTDataset|EHFA_HEADER|NITF0|(?i:ncols) +\d",
 }
 _LIBRARY_BY_SUFFIX = {suffix: library for library, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 IMAGE_SUFFIXES = frozenset(_LIBRARY_BY_SUFFIX)

@@ -1,32 +1,38 @@
 """The one image reader: any supported file to 8-bit RGB, the same way in training and in prediction."""
 
-import logging
 import math
-from collections import deque
+import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from statistics import median_low
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from yacs.config import CfgNode
 
-from domainclip.data.decoding import Raster, Source, decode
-from domainclip.data.listing import report
+from domainclip.data.decoding import Source, decode
+from domainclip.data.listing import examples, report
+from domainclip.data.raster import Raster
+from domainclip.data.value_range import RangeFinder
 from domainclip.errors import DomainClipError, SettingNeeded, require
 from domainclip.progress import progress
 
-logger = logging.getLogger(__name__)
-
-# A few dead or saturated pixels must not decide the contrast of every image.
-RANGE_PERCENTILES = (0.1, 99.9)
+REVISION = 2
+_NO_RANGE = (
+    "it has more than 8 bits per value and does not say which values are black and white; "
+    'give them in INPUT.VALUE_RANGE, such as "(0, 10000)"'
+)
 
 
 @dataclass(frozen=True)
 class ImageReader:
     bands: tuple[int, ...] = ()  # INPUT.BANDS
     value_range: tuple[float, ...] = ()  # INPUT.VALUE_RANGE
+    logarithmic: bool = False  # whether brightness follows the logarithm of the values in that range
+    fitted: bool = False  # whether the range, if any, came from the training images; a file's window then comes first
+    revision: int = REVISION  # of the decoders: a model goes on reading images as it did in training
 
     def __post_init__(self) -> None:
         bands, ends = self.bands, self.value_range
@@ -39,6 +45,7 @@ class ImageReader:
             not ends or (numbers and len(ends) == 2 and ends[0] < ends[1]),
             f"INPUT.VALUE_RANGE is {ends}, but must be two rising numbers, such as (0, 10000).",
         )
+        require(self.revision <= REVISION, "The model was saved by a newer domainclip, which reads images differently.")
 
     @classmethod
     def fit(cls, cfg: CfgNode, sources: Iterable[Source]) -> "ImageReader":
@@ -47,74 +54,91 @@ class ImageReader:
     @classmethod
     def survey(cls, cfg: CfgNode, sources: Iterable[Source]) -> "Survey":
         """Check that every training image decodes, and take the value range from them unless it is given."""
-        reader = cls.from_dict({}, cfg)
-        problems: list[str] = []
-        ends, sides, needs_range = [], [], False
-        for pixels in reader._decode_all(sources, problems):
+        reader, finder, failures, sides = cls.from_dict({}, cfg), RangeFinder(), _Failures(), []
+        for _, pixels in reader._decode_all(sources, failures):
             sides.append(min(pixels.values.shape[:2] if isinstance(pixels, Raster) else pixels.size))
             if isinstance(pixels, Raster) and pixels.values.dtype != np.uint8 and not reader.value_range:
-                needs_range |= not pixels.window
-                if (finite := pixels.values[np.isfinite(pixels.values)]).size:
-                    ends += np.percentile(finite.astype(np.float64), RANGE_PERCENTILES).tolist()
-        report(problems)
-        facts = {"image_side": median_low(sides or [0])}
-        if not needs_range:
-            return Survey(reader, facts)
-        require(len(set(ends)) > 1, "The training images are blank, so give INPUT.VALUE_RANGE.")
-        logger.info("INPUT.VALUE_RANGE, taken from the training images: (%g, %g)", min(ends), max(ends))
-        if flat := int(np.sum(np.ptp(np.reshape(ends, (-1, 2)), axis=1) < np.ptp(ends) / 255)):
-            logger.warning("%d training image(s) are blank in that range. Are all on one scale?", flat)
-        return Survey(replace(reader, value_range=(min(ends), max(ends))), facts)
+                finder.add(pixels)
+        report(failures.messages())
+        if not reader.value_range:
+            ends, logarithmic = finder.scale()
+            reader = replace(reader, value_range=ends, logarithmic=logarithmic, fitted=True)
+        return Survey(reader, {"image_side": median_low(sides or [0])})
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any], cfg: CfgNode) -> Self:
         """The reader that `to_dict` described, but with the values that `cfg` gives."""
-        return cls(
+        reader = cls(
             tuple(cfg.INPUT.BANDS or saved.get("bands", ())),
             tuple(cfg.INPUT.VALUE_RANGE or saved.get("value_range", ())),
+            fitted=saved.get("fitted", False) and not cfg.INPUT.VALUE_RANGE,
+            revision=saved.get("revision", 1) if saved else REVISION,
         )
+        # A range that is given later, such as one in decibels, may have no logarithm.
+        return replace(reader, logarithmic=saved.get("logarithmic", False) and reader.value_range[0] > 0)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"bands": list(self.bands), "value_range": list(self.value_range)}
+        return asdict(self) | {"bands": list(self.bands), "value_range": list(self.value_range)}
 
     def __call__(self, source: Source) -> Image.Image:
-        pixels = self._decode(source)
+        try:
+            pixels = decode(source, self.bands, self.revision)
+        except Exception as error:  # on a damaged file, the decoders raise errors of any type
+            kind = type(error) if isinstance(error, DomainClipError) else DomainClipError
+            raise kind(f"Cannot read {_name(source)}: {_cause(error)}.") from error
         return pixels if isinstance(pixels, Image.Image) else self.to_image(pixels, _name(source))
 
+    def read_window(self, file: Any, window: Any) -> tuple[Raster, list[int]]:
+        """Part of a scene that rasterio has open, and the numbers of the bands whose masks apply to it."""
+        from domainclip.data.gis import read_window
+
+        try:
+            return read_window(file, self.bands, self.revision, window)
+        except DomainClipError as error:
+            raise type(error)(f"Cannot read {file.name}: {_cause(error)}.") from error
+
+    def uses_range(self, pixels: Raster) -> bool:
+        """Whether `value_range` scales these values, rather than their 8 bits or the file's own window."""
+        own_window = pixels.window and (self.fitted or not self.value_range)
+        return pixels.values.dtype != np.uint8 and not own_window
+
     def to_image(self, pixels: Raster, name: str) -> Image.Image:
-        shallow = pixels.values.dtype == np.uint8
-        ends = (pixels.window or (0, 255)) if shallow else (self.value_range or pixels.window)
-        require(
-            ends,
-            f"{name} has more than 8 bits per value and does not say which values are black and white. "
-            'Give them in INPUT.VALUE_RANGE, such as "(0, 10000)".',
-            SettingNeeded,
-        )
-        low, high = ends[::-1] if pixels.inverted else ends
-        scaled = np.clip((pixels.values.astype(np.float32) - low) * (255 / (high - low)), 0, 255)
-        levels = np.rint(np.nan_to_num(scaled)).astype(np.uint8)
-        return Image.fromarray(np.broadcast_to(levels, (*levels.shape[:2], 3)))
+        require(self.value_range or not self.uses_range(pixels), f"Cannot read {name}: {_NO_RANGE}.", SettingNeeded)
+        levels = pixels.values
+        if levels.dtype != np.uint8 or pixels.window or pixels.inverted:
+            with np.errstate(over="ignore"):  # fill values lie at the limits of float32
+                levels = np.rint(np.nan_to_num(np.clip(self._brightness(pixels), 0, 255))).astype(np.uint8)
+        planes = [Image.fromarray(plane) for plane in np.moveaxis(levels, -1, 0)]
+        return Image.merge("RGB", planes * (3 // len(planes)))
+
+    def _brightness(self, pixels: Raster) -> NDArray[Any]:
+        """0 for black and 255 for white, not yet clipped."""
+        values, ends = pixels.values.astype(np.float32), pixels.window or (0, 255)
+        if self.uses_range(pixels):
+            ends = self.value_range
+            if self.logarithmic:
+                values, ends = np.log(np.maximum(values, ends[0])), tuple(map(math.log, ends))
+        elif pixels.curve:
+            values, ends = pixels.curve(values), (0, 1)
+        black, white = ends[::-1] if pixels.inverted else ends
+        return (values - black) * (255 / (white - black))
 
     def problems(self, sources: Iterable[Source]) -> list[str]:
-        """A message for each of the images that cannot be read."""
-        problems: list[str] = []
-        deque(self._decode_all(sources, problems), maxlen=0)
-        return problems
+        """One message for each cause that keeps images from being read."""
+        failures = _Failures()
+        for source, pixels in self._decode_all(sources, failures):
+            if self.fitted and not self.value_range and isinstance(pixels, Raster) and self.uses_range(pixels):
+                failures.add(source, _NO_RANGE)
+        return failures.messages()
 
-    def _decode_all(self, sources: Iterable[Source], problems: list[str]) -> Iterator[Image.Image | Raster]:
+    def _decode_all(
+        self, sources: Iterable[Source], failures: "_Failures"
+    ) -> Iterator[tuple[Source, Image.Image | Raster]]:
         for source in progress(sources, "Checking", "images"):
             try:
-                yield self._decode(source)
-            except DomainClipError as error:
-                problems.append(str(error))
-
-    def _decode(self, source: Source) -> Image.Image | Raster:
-        try:
-            return decode(source, self.bands)
-        except Exception as error:  # on a damaged file, the decoders raise errors of any type
-            cause = getattr(error, "strerror", None) or error
-            kind = type(error) if isinstance(error, DomainClipError) else DomainClipError
-            raise kind(f"Cannot read {_name(source)}: {str(cause).rstrip('.')}.") from error
+                yield source, decode(source, self.bands, self.revision)
+            except Exception as error:  # of any type, as in __call__
+                failures.add(source, _cause(error))
 
 
 class Survey(NamedTuple):
@@ -122,6 +146,28 @@ class Survey(NamedTuple):
 
     reader: ImageReader
     facts: dict[str, Any]  # saved with the model, in `training`
+
+
+class _Failures:
+    """The images that cannot be read, grouped by cause."""
+
+    def __init__(self) -> None:
+        self._groups: dict[str, tuple[str, list[str]]] = {}
+
+    def add(self, source: Source, cause: str) -> None:
+        kind = re.split(r": | \((?=\d)", cause)[0]  # without one file's details, such as its size or an offset
+        self._groups.setdefault(kind, (cause, []))[1].append(_name(source))
+
+    def messages(self) -> list[str]:
+        return [
+            f"Cannot read {first}: {cause}."
+            + (f" The same goes for {len(others):,} more: {examples(others, 5)}." if others else "")
+            for cause, (first, *others) in self._groups.values()
+        ]
+
+
+def _cause(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error).rstrip(".")
 
 
 def _name(source: Source) -> str:

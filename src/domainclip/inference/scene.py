@@ -14,9 +14,9 @@ from matplotlib.patches import Patch
 from numpy.typing import NDArray
 from PIL import Image
 
-from domainclip.data.decoding import MAX_PIXELS, read_raster
+from domainclip.data.raster import MAX_PIXELS
 from domainclip.drawing import PAGE, drawing, panels, wrapped
-from domainclip.errors import DomainClipError, require
+from domainclip.errors import require
 from domainclip.files import output, require_replaceable
 from domainclip.inference.model import Model
 from domainclip.progress import progress
@@ -58,10 +58,7 @@ def classify(model: Model, scene: Path, out: Path, window: int = 0, stride: int 
 
 def _read(model: Model, file: Any, window: Any) -> tuple[Any, NDArray[np.bool_]]:
     """The values, and where there are data."""
-    try:
-        raster, bands = read_raster(file, model.reader.bands, window)
-    except DomainClipError as error:
-        raise type(error)(f"Cannot read {file.name}: {error}.") from error
+    raster, bands = model.reader.read_window(file, window)
     valid = file.read_masks(bands, window=window).any(axis=0)
     if any(flag.name == "alpha" for flag in file.mask_flag_enums[0]):
         # GDAL takes a fourth band for opacity, but it is as often near infrared, which is 0 over water.

@@ -1,0 +1,132 @@
+"""TIFF, JPEG 2000 and the GIS formats, read by rasterio. A chip and a window of a scene take the same path."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+from numpy.typing import NDArray
+from PIL import ExifTags, TiffImagePlugin
+
+from domainclip.data.formats import head
+from domainclip.data.raster import STACK, UNKNOWN_FORMAT, Raster, choose_bands, require_size
+from domainclip.errors import DomainClipError, require
+
+# GDAL's other drivers include some that fetch from a server whatever a file names.
+_DRIVERS = "GTiff JP2OpenJPEG PNG PNM VRT HFA NITF ENVI EHdr AAIGrid DTED SRTMHGT SAGA"
+_REMOTE_SOURCE = re.compile(rb"<Source(Filename|Dataset)[^>]*>[^<]*(://|/vsi(?!zip|tar|gzip))", re.IGNORECASE)
+_RGB = ("red", "green", "blue")
+_FILLER_WORDS = {"b", "band", "channel", "nm", "reflectance", "sr", "toa", "um"}  # as in "SR_B4 (red, 665 nm)"
+# For each TIFF orientation: whether to mirror left and right, and the quarter turns to the left that follow.
+_UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
+
+
+class _Pixels(rasterio.DatasetReader):  # type: ignore[misc]
+    """A file without its georeferencing, whose absence rasterio warns of. A warning filter is not thread-safe."""
+
+    def read_transform(self) -> tuple[float, ...]:
+        return rasterio.Affine.identity().to_gdal()
+
+    def read_crs(self) -> None:
+        return None
+
+
+@contextmanager
+def open_raster(path: str) -> Iterator[Any]:
+    """Open a file for its pixels alone."""
+    if b"<VRTDataset" in head(path):
+        require(not _REMOTE_SOURCE.search(Path(path).read_bytes()), "it refers to remote files; download them first")
+    # GDAL would list the whole folder for each file, to look for sidecars.
+    with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True):
+        try:
+            file = _Pixels(str(Path(path).absolute()), driver=_DRIVERS.split())
+        except rasterio.RasterioIOError as error:
+            raise DomainClipError(f"{UNKNOWN_FORMAT}: {error}") from error
+        with file:
+            yield file
+
+
+def read_whole(file: Any, bands: Sequence[int], revision: int) -> Raster:
+    require_size(file.width, file.height)
+    raster, _ = read_window(file, bands, revision)
+    if file.driver == "GTiff" and (steps := _UPRIGHT.get(_orientation(file.name))):
+        mirror, turns = steps
+        return raster._replace(values=np.rot90(raster.values[:, ::-1] if mirror else raster.values, turns))
+    return raster
+
+
+def read_window(file: Any, bands: Sequence[int], revision: int, window: Any = None) -> tuple[Raster, list[int]]:
+    """From a file that rasterio has open: the values, and the numbers of the bands whose masks apply to them."""
+    require(file.count, "it holds several data sets; save the bands that you need as one GeoTIFF")
+    bits = int(file.tags(1, ns="IMAGE_STRUCTURE").get("NBITS", 8))
+    inverted = file.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"  # GDAL also makes up a palette for these
+    numbers = [1]
+    if pages := _channel_pages(file):
+        values = np.dstack([_read_page(pages[band], window) for band in choose_bands(bands, len(pages))])
+    elif file.colorinterp[0].name == "palette" and not inverted:
+        palette = np.array(list(file.colormap(1).values()), np.uint8)[:, choose_bands(bands, 4, (0, 1, 2))]
+        return Raster(palette[_read(file, numbers, window)[..., 0]]), numbers
+    else:
+        numbers = [band + 1 for band in choose_bands(bands, file.count, _colour_bands(file, revision))]
+        values = _read(file, numbers, window)
+    require(values.dtype.kind != "c", "its values are complex numbers; save their magnitude")
+    if file.nodata is not None and values.dtype != np.uint8:
+        values = np.where(values == file.nodata, np.float32("nan"), values)
+    return Raster(values, (0, 2**bits - 1) if bits < 8 else (), inverted), numbers
+
+
+def _read(file: Any, numbers: list[int], window: Any) -> NDArray[Any]:
+    try:
+        return np.moveaxis(file.read(numbers, window=window), 0, -1)
+    except rasterio.RasterioIOError as error:
+        fault = (
+            "a file that it refers to is missing or damaged" if file.driver == "VRT" else "it is truncated or damaged"
+        )
+        raise DomainClipError(f"{fault}: {error.__cause__}") from error
+
+
+def _read_page(name: str, window: Any) -> NDArray[Any]:
+    with _Pixels(name) as page:
+        return _read(page, [1], window)
+
+
+def _colour_bands(file: Any, revision: int) -> list[int]:
+    """Descriptions come before colour tags, because GDAL tags any three 8-bit bands as red, green and blue."""
+    tags = [tag.name for tag in file.colorinterp]
+    described = [
+        " ".join(word for word in re.findall("[a-z]+", (text or "").lower()) if word not in _FILLER_WORDS)
+        for text in file.descriptions
+    ]
+    for names in (tags,) if revision == 1 else (described, tags):
+        if set(_RGB) <= set(names):
+            return [names.index(colour) for colour in _RGB]
+    return [0] if tags == ["gray", "alpha"] else []
+
+
+def _channel_pages(file: Any) -> list[str]:
+    """GDAL's names for the pages of an ImageJ or OME-TIFF file that holds one plane, with a page for each channel."""
+    listed = file.tags(ns="SUBDATASETS") if file.driver == "GTiff" else {}
+    size = f"({file.width}P x {file.height}L"  # pages of another size are previews
+    pages = [listed[key.replace("DESC", "NAME")] for key, text in listed.items() if "DESC" in key and size in text]
+    if len(pages) < 2:
+        return []
+    description = file.tags().get("TIFFTAG_IMAGEDESCRIPTION", "")
+    sizes = dict(re.findall(r"\b(channels|slices|frames|Size[CZT])=[\"']?(\d+)", description))
+    require(file.count == 1 and [size for size in map(int, sizes.values()) if size > 1] == [len(pages)], STACK)
+    require(int(sizes.get("channels") or sizes.get("SizeC") or 1) > 1, STACK)
+    return pages
+
+
+def _orientation(path: str) -> int:
+    """The orientation tag of a TIFF file, which GDAL does not report."""
+    with Path(path).open("rb") as file:
+        start = file.read(8)
+        if b"*" not in start[:4]:
+            return 1  # BigTIFF, which cameras and scanners do not write
+        tags = TiffImagePlugin.ImageFileDirectory_v2(start)
+        file.seek(tags.next)
+        tags.load(file)
+        return tags.get(ExifTags.Base.Orientation, 1)
