@@ -131,7 +131,7 @@ def _digest(path: Path) -> str:
 
 
 def _record_of(path: Path) -> Path:
-    return path.parent / RECORDS / path.name
+    return path.parent / RECORDS / f"{path.name}.sha256"
 
 
 def _record(path: Path, *digests: str) -> None:
