@@ -4,4 +4,4 @@ from domainclip.registry import DATASETS
 
 @DATASETS.register
 class Custom(Dataset):
-    """The folder of class folders, or the CSV file, that DATASET.PATH names."""
+    """The folder of class folders, or the table, that DATASET.PATH names."""

@@ -13,7 +13,7 @@ class WHURS19(Dataset):
     size = 1005
     sources = (
         Source(
-            "https://github.com/CAPTAIN-WHU/BED4RS/raw/main/datasets/WHU-RS19.zip",
+            "https://github.com/CAPTAIN-WHU/BED4RS/raw/ec524b4e73c467519d1308b742b66d83fa10e3b9/datasets/WHU-RS19.zip",
             "sha256:1b6dc34bcc7ea50c45c7fc74cd41ece25121412eaa923c9b4a30b482c1347cf0",
         ),
     )

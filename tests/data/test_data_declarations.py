@@ -65,7 +65,7 @@ def test_a_copy_in_another_case_and_depth_has_the_authors_novel_classes(tmp_path
 
 def test_an_incomplete_copy_is_pointed_out(tmp_path, caplog):
     write(tmp_path, pictures(["glioma_tumor", "normal_brain"], 2))
-    with pytest.raises(DomainClipError, match=r"'meningioma' is missing from .*\n.*'pituitary' is missing"):
+    with pytest.raises(DomainClipError, match=r"'meningioma' is missing from .* The same holds for pituitary"):
         load(tmp_path, NAME="BTMRI")
     assert "has 4 images, but a complete copy has 7023" in caplog.text
 

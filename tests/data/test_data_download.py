@@ -1,5 +1,6 @@
 import hashlib
 import io
+import random
 import sys
 import tarfile
 import threading
@@ -12,39 +13,55 @@ import pytest
 from data_support import config, picture, pictures, rarred, sizes, write, zipped
 
 from domainclip.commands import main
+from domainclip.data import transfer
 from domainclip.data.archives import unpack
-from domainclip.data.download import KAGGLE, Source, download_into, fetch_file
+from domainclip.data.download import KAGGLE, Source, create_once, download_into, fetch_file
 from domainclip.data.splits import load_split
 from domainclip.errors import DomainClipError
 from domainclip.registry import DATASETS
 
 RSSCN7 = DATASETS.get("RSSCN7")
 COMPLETE = zipped(pictures(RSSCN7.classes, 2))
+LARGE = random.Random(0).randbytes(700_000)
 
 
 @pytest.fixture
 def server(monkeypatch):
-    """`server.offer(content)` gives a link to the content. Links that start with /cut break off."""
-    files, requests = {}, []
+    """`server.offer(content, name)` gives a link to the content. The name says how the server behaves.
+
+    `cut` sends 100,000 bytes at a time, `busy` answers two requests with 503, `whole` breaks off once and knows no
+    ranges, and `stuck` never gets past the first 100,000 bytes while `server.stuck` is set.
+    """
+    files, requests, starts, stuck = {}, [], [], threading.Event()
+    stuck.set()
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             requests.append(self.path)
-            content = files.get(self.path, b"")
-            self.send_response(200 if self.path in files else 404)
-            self.send_header("Content-Length", str(len(content) + self.path.startswith("/cut")))
+            kind, attempt = self.path.strip("/0123456789"), requests.count(self.path)
+            content = files.get(self.path)
+            start = 0 if kind == "whole" else int(self.headers.get("Range", "0").strip("bytes=-"))
+            starts.append(start)
+            if content is None or (kind == "busy" and attempt < 3) or (start and start >= len(content)):
+                self.send_error(404 if content is None else 416 if start else 503)
+                return
+            self.send_response(206 if start else 200)
+            self.send_header("Content-Length", str(len(content) - start))
             self.end_headers()
-            self.wfile.write(content)
+            breaks_off = kind == "cut" or (kind == "whole" and attempt == 1)
+            end = 100_000 if kind == "stuck" and stuck.is_set() else start + 100_000 if breaks_off else None
+            self.wfile.write(content[start:end])
 
     def offer(content, name="file"):
         files[path := f"/{name}{len(files)}"] = content
         return url + path
 
+    monkeypatch.setattr(transfer, "PAUSES", (0, 0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         url = f"http://127.0.0.1:{http.server_port}"
         threading.Thread(target=http.serve_forever, args=(0.005,)).start()
-        yield SimpleNamespace(offer=offer, requests=requests, missing=f"{url}/missing")
+        yield SimpleNamespace(offer=offer, requests=requests, starts=starts, stuck=stuck, missing=f"{url}/missing")
         http.shutdown()
 
 
@@ -101,14 +118,15 @@ def test_the_next_mirror_is_tried_and_failed_ones_leave_nothing(server, tmp_path
     mirrors = [
         Source(server.missing),
         Source(server.offer(wrong), "sha256:" + "0" * 64),
-        Source(server.offer(wrong, "cut")),
+        Source(server.offer(LARGE, "stuck")),
         Source(server.offer(b"<html>Quota exceeded</html>")),
         Source(server.offer(b"")),
         Source(server.offer(zipped({"first.jpg": b"fine", "wrong.jpg": b"bad"}).replace(b"bad", b"BAD"))),
         Source(server.offer(zipped({"right.jpg": b"right"}))),
     ]
-    download_into(tmp_path / "new", mirrors)
-    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["right.jpg"]
+    create_once(tmp_path / "new", lambda folder: download_into(folder / "images", mirrors))
+    assert contents(tmp_path) == ["new"]
+    assert [path.name for path in (tmp_path / "new").rglob("*") if path.is_file()] == ["right.jpg"]
 
 
 def test_the_command_names_link_and_folder_and_goes_on(server, tmp_path, monkeypatch, capsys):
@@ -139,6 +157,32 @@ def test_fetch_file(server, tmp_path):
     assert not contents(target.parent)
     fetch_file(url, f"sha256:{hashlib.sha256(b'weights').hexdigest()}", target)
     assert target.read_bytes() == b"weights"
+
+
+@pytest.mark.parametrize("kind", ["cut", "busy", "whole"])
+def test_a_download_survives_a_bad_connection(server, tmp_path, kind):
+    fetch_file(server.offer(LARGE, kind), f"md5:{hashlib.md5(LARGE).hexdigest()}", tmp_path / "file")
+    assert (tmp_path / "file").read_bytes() == LARGE
+    assert contents(tmp_path) == ["file"]
+    assert (server.starts[-1] > 500_000) == (kind == "cut")
+
+
+def test_a_missing_file_is_asked_for_once(server, tmp_path):
+    with pytest.raises(DomainClipError, match="404"):
+        fetch_file(server.missing, None, tmp_path / "file")
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("has_checksum", [True, False])
+def test_the_next_run_resumes_a_download_that_can_be_checked(server, tmp_path, monkeypatch, has_checksum):
+    archive = zipped(pictures(RSSCN7.classes, 2) | {"notes.bin": LARGE})
+    checksum = f"sha256:{hashlib.sha256(archive).hexdigest()}" if has_checksum else None
+    monkeypatch.setattr(RSSCN7, "sources", [Source(server.offer(archive, "stuck"), checksum)])
+    with pytest.raises(DomainClipError, match="No download worked"):
+        load_split(config(NAME="RSSCN7", ROOT=tmp_path))
+    server.stuck.clear()
+    assert sizes(load_split(config(NAME="RSSCN7", ROOT=tmp_path))) == (7, 0, 7)
+    assert (server.starts[-1] > 0, contents(tmp_path)) == (has_checksum, ["rsscn7"])
 
 
 def test_drive_and_kaggle_links_go_to_their_clients(tmp_path, monkeypatch):

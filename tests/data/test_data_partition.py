@@ -8,9 +8,10 @@ from domainclip.data.partition import Item, deal, draw, related, unrelated
 
 quick = settings(max_examples=60)
 SHARES = st.sampled_from([(0.5, 0.2, 0.3), (0.3, 0.2, 0.5), (0.8, 0.0, 0.2), (0.5, 0.5, 0.0), (0, 0, 1)])
-TANGLED = st.lists(
-    st.tuples(st.integers(0, 2), st.integers(0, 40), st.sampled_from(["", "", "", *"abcdef"])), max_size=40
-).map(lambda rows: [Item(label, f"{d:02}", str(n), group) for n, (label, d, group) in enumerate(rows)])
+GROUPS = st.lists(st.sampled_from("abcdefghijkl"), max_size=2).map(tuple)
+TANGLED = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 40), GROUPS), max_size=40).map(
+    lambda rows: [Item(label, f"{d:02}", str(n), group) for n, (label, d, group) in enumerate(rows)]
+)
 
 
 def distinct(count, label=0):
@@ -37,9 +38,8 @@ def test_part_sizes_follow_the_papers(count, shares, expected):
 def test_no_content_or_group_is_in_two_parts_in_any_listing_order(items, shares, seed, random):
     parts = deal(related(items), shares, seed)
     assert sorted(item for part in parts for item in part) == sorted(items)
-    for key in ("digest", "group"):
-        homes = Counter(value for part in parts for value in {getattr(item, key) for item in part} - {""})
-        assert set(homes.values()) <= {1}
+    homes = Counter(name for part in parts for name in {name for item in part for name in (item.digest, *item.groups)})
+    assert set(homes.values()) <= {1}
     assert not any(part for part, share in zip(parts, shares, strict=True) if not share)
     shuffled = deal(related(random.sample(items, len(items))), shares, seed)
     assert list(map(sorted, shuffled)) == list(map(sorted, parts))
@@ -48,7 +48,7 @@ def test_no_content_or_group_is_in_two_parts_in_any_listing_order(items, shares,
 @quick
 @given(st.lists(st.integers(1, 50), min_size=2, max_size=4), st.integers(0, 9))
 def test_two_groups_of_any_size_are_enough_for_train_and_test(counts, seed):
-    items = [Item(0, f"{g}-{n}", "", f"g{g}") for g, count in enumerate(counts) for n in range(count)]
+    items = [Item(0, f"{g}-{n}", "", (f"g{g}",)) for g, count in enumerate(counts) for n in range(count)]
     train, _, test = deal(related(items), (0.5, 0.2, 0.3), seed)
     assert train
     assert test

@@ -83,7 +83,7 @@ def test_all_problems_are_reported_at_once(folder):
     for expected in (
         f"'empty' is empty: {folder / 'empty'}",
         f"'lonely' is too small: {folder / 'lonely'}",
-        "gone.jpg: No such file",
+        f"cannot be found: {folder / 'a/gone.jpg'}",
         "blank.jpg: the file is empty",
         "it is HTML",
     ):

@@ -8,11 +8,11 @@ from pathlib import Path, PureWindowsPath
 from domainclip.data.listing import walk
 from domainclip.errors import DomainClipError, require
 
-_SUFFIXES = (".zip", ".rar", ".7z", ".tar", ".tgz", ".tar.gz")
+ARCHIVE_SUFFIXES = (".zip", ".rar", ".7z", ".tar", ".tgz", ".tar.gz")
 
 
 def archives_in(root: Path) -> list[Path]:
-    return [folder / name for folder, names in walk(root) for name in names if name.endswith(_SUFFIXES)]
+    return [folder / name for folder, names in walk(root) for name in names if name.endswith(ARCHIVE_SUFFIXES)]
 
 
 def unpack(archive: Path, folder: Path) -> None:

@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
+from domainclip.data.columns import TableOptions
 from domainclip.data.download import Source, create_once, download_into
 from domainclip.data.listing import Entry, Listing, image_folders, warn_unused
+from domainclip.data.masks import without_masks
 from domainclip.data.names import name_key
 from domainclip.data.own import read_own_data
 from domainclip.errors import DomainClipError, require
@@ -27,6 +29,7 @@ class Dataset:
     episode_test: ClassVar[Sequence[str]] = ()
     credit: ClassVar[str] = ""
     licence: ClassVar[str] = ""
+    table_options = TableOptions()  # set from the settings before `scan` is called
 
     def create(self, folder: Path) -> None:
         """Put the files into the empty `folder`."""
@@ -41,13 +44,13 @@ class Dataset:
 
     def scan(self, root: Path) -> Listing:
         """The images in `root`, with their labels."""
-        return self.scan_by(root, lambda name: None) if self.classes else read_own_data(root)
+        return self.scan_by(root, lambda name: None) if self.classes else read_own_data(root, self.table_options)
 
     def scan_by(self, root: Path, label_of_file: Callable[[str], str | None]) -> Listing:
         """Label each image by the nearest folder above it that is named after a class, else by its name."""
         listing = Listing(root, dict(self.classes), [])
         unused = []
-        for folder, paths in image_folders(root).items():
+        for folder, paths in without_masks(image_folders(root)).items():
             labels = map(self.label_named, reversed(folder.relative_to(root).parts))
             if folder_label := next(filter(None, labels), None):
                 listing.places.setdefault(folder_label, str(folder))

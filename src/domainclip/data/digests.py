@@ -5,8 +5,9 @@ import json
 import logging
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from domainclip.files import cache_folder, replacing
 from domainclip.progress import progress
@@ -20,11 +21,7 @@ DIGEST_LENGTH = 32  # saved models hold such digests of their training images
 
 def content_digests(root: Path, paths: Sequence[str]) -> list[str]:
     """A digest of each file, or "" if it is missing or empty. Only new and changed files are read."""
-    cache = cache_folder() / "digests-v1" / f"{hashlib.sha256(os.fsencode(root)).hexdigest()}.json"
-    try:
-        known: dict[str, str] = json.loads(cache.read_bytes())
-    except (OSError, ValueError):
-        known = {}
+    known: dict[str, str] = load_index("digests-v1", root)
     settled = time.time_ns() - SETTLING_NS
     fresh: dict[str, str] = {}
     digests = []
@@ -44,7 +41,7 @@ def content_digests(root: Path, paths: Sequence[str]) -> list[str]:
         current = set(paths)
         latest = {state.split(" ", 3)[3]: state for state in (*known, *fresh)}
         known |= fresh
-        _save(cache, {state: known[state] for path, state in latest.items() if path in current})
+        save_index("digests-v1", root, {state: known[state] for path, state in latest.items() if path in current})
     return digests
 
 
@@ -53,9 +50,21 @@ def _digest(path: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
 
 
-def _save(cache: Path, digests: dict[str, str]) -> None:
+def load_index(kind: str, root: Path) -> dict[str, Any]:
+    """What `save_index` has stored about the files in `root`, or nothing if that is lost or damaged."""
     try:
-        with replacing(cache) as partial:
-            partial.write_text(json.dumps(digests), encoding="ascii")
+        return json.loads(_index_file(kind, root).read_bytes())
+    except (OSError, ValueError):
+        return {}
+
+
+def save_index(kind: str, root: Path, index: Mapping[str, Any]) -> None:
+    try:
+        with replacing(_index_file(kind, root)) as partial:
+            partial.write_text(json.dumps(index), encoding="ascii")
     except OSError as error:
         logger.warning("The file index could not be saved, so the next run builds it again: %s", error)
+
+
+def _index_file(kind: str, root: Path) -> Path:
+    return cache_folder() / kind / f"{hashlib.sha256(os.fsencode(root)).hexdigest()}.json"

@@ -1,24 +1,24 @@
-"""Bringing files onto this machine so that nothing half-written is ever taken for whole."""
+"""Downloading files and data sets. Each appears under its name only when it is complete."""
 
 import logging
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from filelock import FileLock
 
 from domainclip.data.archives import archives_in, unpack
 from domainclip.data.extras import needs_extra
 from domainclip.data.listing import walk
+from domainclip.data.transfer import UNFINISHED_SUFFIX, cause_of, transfer
 from domainclip.errors import DomainClipError, require
-from domainclip.files import PARTIAL_SUFFIX, replacing
+from domainclip.files import PARTIAL_SUFFIX
 
 logger = logging.getLogger(__name__)
 
 KAGGLE = "https://www.kaggle.com/datasets/"
-TIMEOUT_SECONDS = 30
 
 
 class Source(NamedTuple):
@@ -31,10 +31,13 @@ class Source(NamedTuple):
 def fetch_file(url: str, checksum: str | None, target: Path) -> None:
     """Download `url` to `target`, which appears only when it is complete and matches the checksum."""
     try:
-        _transfer(url, checksum, target)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(target.with_name(f".{target.name}.lock")):
+            if not target.exists():  # unless another run was first
+                transfer(url, checksum, target, target.parent)
     except Exception as error:  # the clients share no error type
         raise DomainClipError(
-            f"Could not download {url}: {_cause(error)}\nDownload it by hand and save it as {target}"
+            f"Could not download {url}: {cause_of(error)}\nDownload it by hand and save it as {target}"
         ) from error
 
 
@@ -46,8 +49,8 @@ def download_into(folder: Path, mirrors: Sequence[Source]) -> None:
             _fill(folder, url, checksum)
             return
         except Exception as error:
-            logger.info("That failed: %s", _cause(error))
-            failures.append(f"  {url}: {_cause(error)}")
+            logger.info("That failed: %s", cause_of(error))
+            failures.append(f"  {url}: {cause_of(error)}")
             shutil.rmtree(folder, ignore_errors=True)
     raise DomainClipError("\n".join(["No download worked:", *failures]))
 
@@ -65,15 +68,28 @@ def create_once(folder: Path, create: Callable[[Path], None]) -> None:
     with FileLock(staging.with_suffix(".lock")):
         if is_there():  # another run was first
             return
-        shutil.rmtree(staging, ignore_errors=True)  # left by a run that was killed
-        staging.mkdir()
+        _clear(staging)  # a run may have been killed
+        staging.mkdir(exist_ok=True)
         try:
             create(staging)
+            for unfinished in staging.glob(f"*{UNFINISHED_SUFFIX}"):  # from mirrors that broke off
+                unfinished.unlink()
             if folder.exists():
                 folder.rmdir()
             staging.rename(folder)
         finally:
-            shutil.rmtree(staging, ignore_errors=True)
+            _clear(staging)
+
+
+def _clear(staging: Path) -> None:
+    """Remove the folder, except for the unfinished downloads in it, which the next run resumes."""
+    for path in staging.glob("*"):
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        elif path.suffix != UNFINISHED_SUFFIX:
+            path.unlink()
+    with suppress(OSError):
+        staging.rmdir()
 
 
 def _fill(folder: Path, url: str, checksum: str | None) -> None:
@@ -84,33 +100,10 @@ def _fill(folder: Path, url: str, checksum: str | None) -> None:
         if place != folder:  # in Colab and Kaggle notebooks, the data set is mounted elsewhere
             shutil.copytree(place, folder, dirs_exist_ok=True)
     else:
-        _transfer(url, checksum, archive := folder / "download")
+        transfer(url, checksum, archive := folder / "download", folder.parent)
         unpack(archive, folder / "files")
         archive.unlink()
     require(any(names for _, names in walk(folder)), "it holds no files")
     for inner in archives_in(folder):  # MLRSNet holds one for each class
         unpack(inner, inner.with_suffix(""))
         inner.unlink()
-
-
-def _transfer(url: str, checksum: str | None, target: Path) -> None:
-    import pooch
-
-    logger.info("Downloading %s", url)
-    with replacing(target) as partial:
-        if urlsplit(url).hostname == "drive.google.com":
-            import gdown
-
-            gdown.download(url, str(partial), use_cookies=False, timeout=TIMEOUT_SECONDS)
-        else:
-            download = pooch.HTTPDownloader(progressbar=True, chunk_size=2**16, timeout=TIMEOUT_SECONDS)
-            download(url, str(partial), None)
-        pooch.hashes.hash_matches(str(partial), checksum, strict=True, source=target.name)
-
-
-def _cause(error: Exception) -> str:
-    """The system's reason, such as "Connection refused", without the layers that clients put around it."""
-    inner: BaseException | None = error
-    while inner and not getattr(inner, "strerror", None):
-        inner = inner.__cause__ or inner.__context__
-    return " ".join(str(getattr(inner, "strerror", error)).split())

@@ -2,23 +2,19 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from domainclip.data.formats import is_image
+from domainclip.data.formats import is_image, unsupported_cause
 from domainclip.errors import require
 
 logger = logging.getLogger(__name__)
 
 MOST_PROBLEMS = 200
 PARTS = ("train", "val", "test")
-PART_SPELLINGS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini"}
 
 
@@ -26,7 +22,13 @@ class Entry(NamedTuple):
     path: str
     label: str
     part: str = ""  # one of PARTS, where the data comes with a split
-    group: str = ""  # a patient or a scene, whose images stay in one part
+    group: str | tuple[str, ...] = ""  # the patient, lesion or scene (or several), whose images stay in one part
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        if isinstance(self.group, str):
+            return (self.group,) if self.group else ()
+        return self.group
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class Listing:
     entries: list[Entry]
     places: dict[str, str] = field(default_factory=dict)  # label -> its folder, for messages
     in_memory: dict[str, Any] = field(default_factory=dict)  # the images that are no files, by their `Entry.path`
+
+
+Images = dict[Path, list[str]]
+"""The paths of the images in each folder."""
 
 
 def examples(items: Sequence[str], most: int = 3) -> str:
@@ -67,20 +73,43 @@ def walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
         yield folder, visible(files)
 
 
-def image_folders(root: Path) -> dict[Path, list[str]]:
-    """The paths of the images in each folder from `root` down, for empty folders too."""
-    images: dict[Path, list[str]] = {}
+def files_below(root: Path) -> tuple[Images, list[str]]:
+    """The images in each folder from `root` down, for empty folders too, and the paths of all other files."""
+    images: Images = {}
     others: list[str] = []
     for folder, names in walk(root):
         prefix = f"{folder}{os.sep}"
         images[folder] = []
         for name in names:
             (images[folder] if is_image(path := prefix + name) else others).append(path)
-    if others:
-        logger.info("Passed over, as not images: %s", examples(others))
+    return images, others
+
+
+def image_folders(root: Path) -> Images:
+    """The images in each folder from `root` down. The log names the other files."""
+    images, others = files_below(root)
+    note_left_out(others, "not images")
     return images
+
+
+def subfolders(images: Images) -> dict[Path, list[Path]]:
+    """The folders directly within each folder."""
+    children = defaultdict(list)
+    for folder in images:
+        children[folder.parent].append(folder)
+    return children
+
+
+def first_unsupported(paths: Iterable[str]) -> str:
+    """A sentence about the first of the files that is in a format such as NIfTI, or "" if there is none."""
+    return next((f"Cannot read {path}: {cause}." for path in paths if (cause := unsupported_cause(path))), "")
+
+
+def note_left_out(paths: Sequence[str], what: str) -> None:
+    if paths:
+        logger.info("Left out %s file(s) that are %s: %s", f"{len(paths):,}", what, examples(paths))
 
 
 def warn_unused(paths: Sequence[str], reason: str) -> None:
     if paths:
-        logger.warning("%d image(s) are not used, as %s: %s", len(paths), reason, examples(paths))
+        logger.warning("Left out %s image(s), as %s: %s", f"{len(paths):,}", reason, examples(paths))

@@ -1,73 +1,98 @@
-"""Data whose classes nobody declared: a folder of class folders, or a CSV file."""
+"""Data whose classes nobody declared: a table, a folder of class folders, or a folder with its tables."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from domainclip.data.listing import PART_SPELLINGS, Entry, Listing, examples, image_folders, warn_unused
+from domainclip.data.columns import TableOptions
+from domainclip.data.folders import Layout, may_be_no_class, read_folders
+from domainclip.data.label_files import LabelFiles
+from domainclip.data.listing import Entry, Images, Listing, examples, files_below, note_left_out, warn_unused
+from domainclip.data.masks import without_masks
 from domainclip.data.names import name_key, readable
-from domainclip.data.table import read_table
-from domainclip.errors import require
+from domainclip.data.parts import part_named
+from domainclip.data.table import Table
+from domainclip.errors import DomainClipError, require
 
 logger = logging.getLogger(__name__)
 
 
-def read_own_data(path: Path) -> Listing:
+def read_own_data(path: Path, options: TableOptions) -> Listing:
     if path.is_dir():
-        return listing_of(path, *_read_folders(path))
-    return listing_of(path.parent, read_table(path), {}, str(path))
+        return _read_folder(path, options)
+    table = Table(path, options, part_named(path.stem))
+    return listing_of(path.parent, table.entries(), {}, str(path), table.class_names())
 
 
-def _read_folders(root: Path) -> tuple[list[Entry], dict[str, str]]:
-    """The images, and the folder of each class."""
-    images = image_folders(root)
-    children = defaultdict(list)
-    for folder in images:
-        children[folder.parent].append(folder)
-
-    top = root
-    while len(children[top]) == 1 and children[children[top][0]]:  # as archives wrap their content
-        top = children[top][0]
-    # "train" is also a fine name for a class, so one folder of that name among others is no part.
-    named = [folder for folder in children[top] if folder.name.lower() in PART_SPELLINGS]
-    parts = [folder for folder in named if children[folder]]
-    if len(parts) < 2 and named != children[top]:
-        parts = []
-
-    def take(folder: Path) -> list[str]:
-        """The images from `folder` down that have not been taken yet."""
-        return images.pop(folder, []) + [path for child in children[folder] for path in take(child)]
-
-    # Several folders within a class are likely patients or scenes; it is safe to keep each whole.
-    has_groups = any(len(children[folder]) > 1 for parent in parts or [top] for folder in children[parent])
-    entries, places = [], {}
-    for parent in parts or [top]:
-        part = PART_SPELLINGS[parent.name.lower()] if len(parts) > 1 else ""
-        for folder in children[parent]:
-            places[label := folder.name] = str(folder)
-            for inner in children[folder] if has_groups else ():
-                inner_part = "" if part else PART_SPELLINGS.get(inner.name.lower(), "")
-                group = "" if inner_part else inner.name
-                entries += [Entry(path, label, part or inner_part, group) for path in take(inner)]
-            entries += [Entry(path, label, part) for path in take(folder)]
-    if any(entry.part for entry in entries):
-        loose = [entry.path for entry in entries if not entry.part]
-        require(not loose, f"{root} has train, val or test folders, but these are in none: {examples(loose)}.")
-    if any(entry.group for entry in entries):
-        logger.info("Each folder within a class is kept whole in one part (DATASET.SPLIT_BY file mixes them).")
-    warn_unused([path for paths in images.values() for path in paths], "they are in no class folder")
-    return entries, places
-
-
-def listing_of(root: Path, entries: list[Entry], places: Mapping[str, str], source: str = "") -> Listing:
-    """Sort the classes as CoOp does, and take `Forest` and `forest` for one."""
+def listing_of(
+    root: Path, entries: list[Entry], places: Mapping[str, str], source: str = "", names: Mapping[str, str] = {}
+) -> Listing:
+    """Sort the classes as CoOp does, and take `Forest` and `forest` for one. `names` replace labels in prompts."""
     spellings = defaultdict(list)
     for label in sorted({*places, *(entry.label for entry in entries)}):
         spellings[name_key(label)].append(label)
-    labels = {name: names[0] for names in spellings.values() for name in names}
-    if mixed := [" = ".join(names) for names in spellings.values() if len(names) > 1]:
+    labels = {spelling: alike[0] for alike in spellings.values() for spelling in alike}
+    if mixed := [" = ".join(alike) for alike in spellings.values() if len(alike) > 1]:
         logger.warning("Taken as one class: %s", examples(mixed))
         entries = [entry._replace(label=labels[entry.label]) for entry in entries]
-    classes = {label: readable(label) for label in labels.values()}
+    classes = {label: readable(names.get(label, label)) for label in labels.values()}
     return Listing(root, classes, entries, {label: places.get(label, source) for label in classes})
+
+
+def _read_folder(root: Path, options: TableOptions) -> Listing:
+    """The labels come from the class folders or, if the folders are no classes, from the label files among them."""
+    images, others = files_below(root)
+    images = without_masks(images)
+    layout, files = read_folders(root, images), LabelFiles(others, options)
+    is_asked = bool(options.label or options.images)
+    if options and not (files.labelled if is_asked else files.tables):
+        raise files.why_none() or DomainClipError(f"The settings describe a table, but {root} holds none.")
+    if files.labelled and (is_asked or not _are_classes(layout, files.labelled)):
+        return _from_tables(root, files, images)
+    if len(layout.places) < 2 and any(images.values()) and (error := files.why_none()):
+        raise error
+    require(not layout.refusal, f"{root} has no labels. {layout.refusal} Add a folder for each class, or a table.")
+
+    note_left_out(others, "not images")
+    warn_unused(layout.unused if layout.entries else [], "they are in no class folder")
+    for fault in files.faults:
+        logger.warning("A table is not used. %s", fault)
+    if files.labelled:
+        logger.info("The labels are the folders' names. To use those in %s, give that file.", files.labelled[0].file)
+    return _with_groups(listing_of(root, layout.entries, layout.places), files.tables)
+
+
+def _are_classes(layout: Layout, tables: list[Table]) -> bool:
+    """Folders with names such as `images_1` or `p07` are classes only if the tables agree."""
+    if len(layout.places) < 2:
+        return False
+    if not all(map(may_be_no_class, layout.places)):
+        return True
+    folder_of = {entry.path: entry.label for entry in layout.entries}
+    pairs = {(folder_of[r.path], r.label) for table in tables for r in table.rows_found() if r.path in folder_of}
+    is_renaming = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+    return is_renaming or {(label, label) for label in layout.places} <= pairs
+
+
+def _from_tables(root: Path, files: LabelFiles, images: Images) -> Listing:
+    tables = files.to_combine()
+    are_parts = len({table.part for table in tables} - {""}) > 1
+    entries = [entry for table in tables for entry in table.entries(are_parts)]
+    names = {label: name for table in tables for label, name in table.class_names().items()}
+    listed, source = {entry.path for entry in entries}, examples([str(table.file) for table in tables])
+    unlisted = [path for paths in images.values() for path in paths if path not in listed]
+    warn_unused(unlisted, f"they are not listed in {source}")
+    return _with_groups(listing_of(root, entries, {}, source, names), [t for t in files.tables if t not in tables])
+
+
+def _with_groups(listing: Listing, tables: list[Table]) -> Listing:
+    """Add the patients or scenes from tables that are not used for their labels."""
+    for table in tables:
+        if table.columns.groups:
+            logger.info("Groups from %s: %s", table.file, ", ".join(column.heading for column in table.columns.groups))
+            groups = {row.path: row.groups for row in table.rows_found()}
+            entries = [entry._replace(group=entry.groups + groups.get(entry.path, ())) for entry in listing.entries]
+            listing = replace(listing, entries=entries)
+    return listing

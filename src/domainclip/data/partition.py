@@ -13,7 +13,7 @@ class Item(NamedTuple):
     label: int
     digest: str
     path: str
-    group: str = ""
+    groups: tuple[str, ...] = ()
     part: str = ""
 
 
@@ -29,8 +29,8 @@ def related(items: Sequence[Item]) -> list[list[Item]]:
 
     founders: dict[str, str] = {}
     for item in items:
-        if item.group:
-            founder = find(founders.setdefault(item.group, item.digest))
+        for group in item.groups:
+            founder = find(founders.setdefault(group, item.digest))
             parents[find(item.digest)] = founder
     families = defaultdict(list)
     for item in items:
@@ -43,7 +43,7 @@ def unrelated(items: Iterable[Item]) -> list[Item]:
     copies: Counter[str] = Counter()
     strangers = []
     for item in sorted(items):
-        strangers.append(item._replace(digest=f"{item.digest}{copies[item.digest] or ''}", group=""))
+        strangers.append(item._replace(digest=f"{item.digest}{copies[item.digest] or ''}", groups=()))
         copies[item.digest] += 1
     return strangers
 

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -13,14 +14,17 @@ from typing import NamedTuple
 from yacs.config import CfgNode
 
 from domainclip.data.checks import check_listing, check_parts, check_settings
+from domainclip.data.columns import TableOptions
 from domainclip.data.coop_split import read_coop_split
 from domainclip.data.dataset import Dataset
 from domainclip.data.decoding import Source
 from domainclip.data.digests import DIGEST_LENGTH, content_digests
 from domainclip.data.in_memory import digest_of
 from domainclip.data.listing import PARTS, Listing, examples, warn_unused
-from domainclip.data.names import prompt_names
+from domainclip.data.names import group_key, prompt_names
+from domainclip.data.overview import log_overview
 from domainclip.data.partition import Item, deal, draw, related, unrelated
+from domainclip.data.patients import dicom_patients
 from domainclip.errors import require
 from domainclip.registry import DATASETS
 
@@ -38,14 +42,15 @@ class Sample(NamedTuple):
 @dataclass(frozen=True)
 class Split:
     classes: tuple[str, ...]  # as they read in prompts
-    labels: tuple[str, ...]  # as the folders or the CSV file have them
+    labels: tuple[str, ...]  # as the folders or the table have them
     train: Sequence[Sample]
     val: Sequence[Sample]
     test: Sequence[Sample]
     fingerprint: str  # of the contents, parts and labels of the images
     root: Path
     digests: Mapping[str, str]  # of each image's content, by its path
-    groups: Mapping[str, str] = field(default_factory=dict, compare=False)  # patients or scenes, by path
+    # The patients, lesions or scenes of each image, by its path. A name is the same in any table or folder.
+    groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
     fingerprint_before_shots: str = ""  # the same for every seed and number of shots
     in_memory: Mapping[str, Source] = field(default_factory=dict, compare=False)
 
@@ -68,13 +73,14 @@ def load_split(cfg: CfgNode, listing: Listing | None = None) -> Split:
     """Split the images of `listing` or, without one, those that `cfg` names, which are downloaded if need be."""
     settings = cfg.DATASET
     dataset = DATASETS.get(settings.NAME)()
-    check_settings(cfg, dataset)
+    dataset.table_options = TableOptions.of(settings)
+    check_settings(cfg, dataset, listing)
     if listing is None:
         listing = _list(dataset, settings)
     else:
         check_listing(dataset, listing, Path("the list of images"))
     names = prompt_names(listing.classes, settings.CLASS_NAMES)
-    items, broken = _identify(dataset, listing)
+    items, broken = _identify(dataset, listing, is_trained_on=not settings.TEST_ON_ALL)
     labels = range(len(names))
     half = math.ceil(len(labels) / 2)
     kept = {"all": labels, "base": labels[:half], "new": labels[half:]}[settings.SUBSAMPLE_CLASSES]
@@ -92,6 +98,7 @@ def load_split(cfg: CfgNode, listing: Listing | None = None) -> Split:
     if not (cfg.EPISODES.WAYS or settings.TEST_ON_ALL):
         parts = [sorted(part) for part in _draw_shots(before_shots, cfg)]
     check_parts(cfg, listing, kept, dict(zip(PARTS, parts, strict=True)), needed, broken)
+    log_overview(list(names), items, parts, keeps_groups=settings.SPLIT_BY == "group")
 
     chosen = tuple(names)[kept.start : kept.stop]
     train, val, test = ([Sample(item.path, item.label - kept.start) for item in part] for part in parts)
@@ -106,7 +113,7 @@ def load_split(cfg: CfgNode, listing: Listing | None = None) -> Split:
         fingerprint_of(chosen, parts),
         listing.root,
         digests,
-        groups={item.path: item.group for part in parts for item in part if item.group},
+        groups={item.path: item.groups for part in parts for item in part if item.groups},
         fingerprint_before_shots=fingerprint_of(chosen, before_shots),
         in_memory=listing.in_memory,
     )
@@ -127,16 +134,23 @@ def _list(dataset: Dataset, settings: CfgNode) -> Listing:
     return listing
 
 
-def _identify(dataset: Dataset, listing: Listing) -> tuple[list[Item], list[str]]:
-    """The images with their digests, and the paths of those that are missing or empty."""
+def _identify(dataset: Dataset, listing: Listing, is_trained_on: bool) -> tuple[list[Item], list[str]]:
+    """The images with their digests and groups, and the paths of those that are missing or empty."""
     numbers = {label: number for number, label in enumerate(listing.classes)}
     files = [entry.path for entry in listing.entries if entry.path not in listing.in_memory]
     digests = dict(zip(files, content_digests(listing.root, files), strict=True))
+    patients = dicom_patients(listing.root, digests, may_be_one=not is_trained_on)
     digests |= {name: digest_of(image) for name, image in listing.in_memory.items()}
-    items = [
-        Item(numbers[label], digests[path], path, dataset.group(path) or group, part)
-        for path, label, part, group in listing.entries
-    ]
+
+    @cache
+    def keys(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(map(group_key, names)))
+
+    items = []
+    for entry in listing.entries:
+        declared = dataset.group(path := entry.path)
+        groups = ((declared,) if declared else entry.groups) + patients.get(path, ())
+        items.append(Item(numbers[entry.label], digests[path], path, keys(groups), entry.part))
     owners = {item.digest: item.label for item in items}
     if torn := [item.path for item in items if item.digest and owners[item.digest] != item.label]:
         logger.warning("These images are also in another class, byte for byte: %s", examples(torn))
@@ -172,7 +186,7 @@ def _draw_shots(parts: Parts, cfg: CfgNode) -> Parts:
     if (shots := cfg.DATASET.NUM_SHOTS) > 0:
         train = draw(train, shots, cfg.SEED)
         if (fewest := min(Counter(item.label for item in train).values(), default=shots)) < shots:
-            logger.info("%d shots are asked for; the smallest class has %d to give.", shots, fewest)
+            logger.info("%d shots are asked for, but the smallest class has only %d training images.", shots, fewest)
         if not cfg.DATASET.FULL_VAL:
             most = cfg.DATASET.MOST_VAL_SHOTS
             val = draw(val, shots if most < 0 else min(shots, most), cfg.SEED)

@@ -1,120 +1,198 @@
-"""Reading a CSV file of images and labels, as people and spreadsheets save it."""
+"""Reading a table of images and their labels, as people and public data sets write it."""
 
-import csv
-import io
 import logging
-import os
 import re
 import unicodedata
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import islice, repeat
 from pathlib import Path
 
-from domainclip.data.formats import IMAGE_SUFFIXES
-from domainclip.data.listing import PART_SPELLINGS, Entry, examples, report
+from domainclip.data.columns import NUMBER, Column, Columns, TableOptions, group_names
+from domainclip.data.folders import PATIENT_FOLDER
+from domainclip.data.listing import Entry, examples
+from domainclip.data.locating import find_files, locate
 from domainclip.data.names import name_key
+from domainclip.data.parts import part_named
+from domainclip.data.sheets import IMAGE_NAME, NoLabelFile, Row, read_sheet
 from domainclip.errors import DomainClipError, require
 
 logger = logging.getLogger(__name__)
 
-_GROUPS = ("group", "patient", "subject", "scene", "slide")
-HEADINGS = {
-    "path": ("path", "filepath", "imagepath", "file", "filename", "image"),
-    "label": ("label", "class", "classname", "category"),
-    "split": ("split", "subset"),
-    "group": (*_GROUPS, *(f"{name}id" for name in _GROUPS)),
-}
-_DELIMITERS = ",;\t|"
-_MOST_TITLE_ROWS = 20
-_GAP = re.compile(r"nan|null|#?n/?a|#\S+[!?]", re.IGNORECASE)
-_WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0$")
-# A note may have several lines, but not lines that hold an image's name.
-_SWALLOWED_ROW = re.compile(rf"\n.*\.({'|'.join(IMAGE_SUFFIXES)})\b", re.IGNORECASE)
+_GAP = re.compile(r"nan|null|#n/?a|n/a|<na>|#\S+[!?]", re.IGNORECASE)
+_WHOLE_NUMBER = re.compile(r"^(-?\d+)[.,]00?$")
+_ROWS_TO_RECOGNISE = 20
+_ONE_LABEL = "Each image takes exactly one label; multi-label data is not supported"
 
-Row = tuple[int, list[str]]
-"""The line that a row starts on, and its cells."""
+Fault = tuple[int, str, str]
+"""A line, what is wrong with it, and details that are shown only for the first line with that fault."""
 
 
-def read_table(file: Path) -> list[Entry]:
-    """Paths count from the file's folder. Every faulty row is reported, with its line."""
-    header, rows = _rows(file)
-    columns = _columns(file, header)
-    folder = str(file.parent)
-    entries: dict[str, tuple[Entry, int]] = {}
-    problems = []
-    for line, row in rows:
-        if not any(row) or row == header:
-            continue
-        cells = {name: _value(row[column]) if column < len(row) else "" for name, column in columns.items()}
-        entry = Entry(
-            os.path.normpath(os.path.join(folder, cells["path"].replace("\\", "/"))),  # noqa: PTH118
-            unicodedata.normalize("NFC", " ".join(cells["label"].split())),
-            PART_SPELLINGS.get(cells.get("split", "").lower(), ""),
-            name_key(cells.get("group", "")),
-        )
-        first, first_line = entries.setdefault(entry.path, (entry, line))
-        if any(_SWALLOWED_ROW.search(cell) for cell in row):
-            problem = "a quote is left open, so that the rows below it are taken for one cell"
-        elif any(row[len(header) :]):
-            problem = "there are more cells than headings; put quotes around a cell that holds the separator"
-        elif blank := [name for name in ("path", "label") if not cells[name]]:
-            problem = f"the {blank[0]} is missing"
-        elif "split" in cells and not entry.part:
-            problem = f"the split is {cells['split']!r}, but must be train, val or test"
-        elif first != entry:
-            problem = f"{cells['path']} is on line {first_line} too, with another label, split or group"
-        else:
-            continue
-        problems.append(f"{file}, line {line}: {problem}.")
-    report(problems)
-    if "group" in columns and (lines := [str(line) for entry, line in entries.values() if not entry.group]):
-        logger.warning("%s gives no group on line %s. Each such image is split by itself.", file, examples(lines))
-    return [entry for entry, _ in entries.values()]
+class Table:
+    """A label file whose columns are understood. It may lack labels, as a table of patients does."""
+
+    def __init__(self, file: Path, options: TableOptions, part: str = "") -> None:
+        """`part` is the part that the file's name or folder stands for."""
+        self.file, self.part = file, part
+        self.folder = Path(options.images).expanduser().absolute() if options.images else file.parent
+        require(self.folder.is_dir(), f"--images (DATASET.IMAGES) is {self.folder}, which is not a folder.")
+        sheet = read_sheet(file, options.rate)
+        filled = ((line, cells) for line, cells in sheet.rows if any(cells) and cells != sheet.header)
+        rows = list(islice(filled, _ROWS_TO_RECOGNISE))
+        require(rows, f"{file} lists no images.", NoLabelFile)
+        Columns(file, _columns(sheet.header, rows), options)  # refuses a large table of other things unread
+        rows += filled
+        self._refuse(_malformed(rows, len(sheet.header)))
+        self.lines = [line for line, _ in rows]
+        self.columns = Columns(file, _columns(sheet.header, rows), options)
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.columns.one_hot or (self.columns.label and any(self.columns.label.cells)))
+
+    def class_names(self) -> dict[str, str]:
+        """The name of each label, where the labels are numbers and another column has their names."""
+        label, names = self.columns.label, self.columns.names
+        return {a: b for a, b in zip(label.cells, names.cells, strict=True) if b} if label and names else {}
+
+    def entries(self, is_a_part: bool = False) -> list[Entry]:
+        """The labelled images. With `is_a_part`, they are in the table's part, unless a column gives their parts."""
+        if not (self.columns.label or self.columns.one_hot):
+            raise self.columns.not_found("label")
+        logger.info("Columns of %s: %s", self.file, self.columns.describe())
+        rows = self._rows()
+        self._refuse(self._faults(rows))
+        if any(row.label == "NA" for row in rows):
+            logger.warning("%s: 'NA' is taken for a class. If it marks missing labels, delete those rows.", self.file)
+        if self.columns.groups and not all(row.group for row in rows):
+            lines = examples([str(line) for line, row in zip(self.lines, rows, strict=True) if not row.group])
+            logger.warning("%s gives no group on line %s. Each such image is split by itself.", self.file, lines)
+        has_parts = is_a_part or self.columns.part
+        located = zip(locate(rows, self.folder, self.file), rows, strict=True)
+        return self._distinct([Entry(path, r.label, r.part if has_parts else "", r.group) for path, r in located])
+
+    def rows_found(self) -> list[Entry]:
+        """The rows with the files that they can mean, unchecked. This is for a table that only adds to other labels."""
+        rows = self._rows()
+        matches = zip(find_files(rows, self.folder), rows, strict=True)
+        return [row._replace(path=path) for paths, row in matches for path in paths]
+
+    def _rows(self) -> list[Entry]:
+        parts = map(part_named, self.columns.part.cells) if self.columns.part else repeat(self.part)
+        return list(map(Entry, self._paths(), self._labels(), parts, self._groups()))
+
+    def _paths(self) -> list[str]:
+        return [cell.replace("\\", "/") for cell in self.columns.path.cells]
+
+    def _labels(self) -> list[str]:
+        if column := self.columns.label:
+            spelt = {cell: _label(cell) for cell in set(column.cells)}
+            if _is_na_a_gap(column):
+                spelt |= {cell: "" for cell in spelt if cell.upper() == "NA"}
+            return [spelt[cell] for cell in column.cells]
+        if not self.columns.one_hot:
+            return [""] * len(self.lines)
+        headings = [_label(column.heading) for column in self.columns.one_hot]
+        marks = zip(*(column.marks for column in self.columns.one_hot), strict=True)
+        return ["|".join(heading for heading, mark in zip(headings, row, strict=True) if mark) for row in marks]
+
+    def _groups(self) -> list[tuple[str, ...]]:
+        """From the columns of groups or, without any, from folders such as `patient7` in the paths."""
+        if self.columns.groups:
+            return group_names(self.columns.groups)
+        patient_in = cache(lambda folder: tuple(filter(PATIENT_FOLDER.fullmatch, folder.split("/")))[-1:])
+        patients = [patient_in(path.rpartition("/")[0]) for path in self._paths()]
+        return patients if len(set(patients)) > 1 else [()] * len(patients)
+
+    def _faults(self, rows: list[Entry]) -> Iterator[Fault]:
+        is_plural = self.columns.label is not None and self.columns.label.key.endswith(("labels", "tags", "classes"))
+        several = _with_several_labels({row.label for row in rows}, is_plural)
+        hint = ""
+        if self.columns.one_hot:
+            hint = f". If one of the columns ({self.columns.headings}) has the labels, name it with --label-column"
+        for number, (line, row) in enumerate(zip(self.lines, rows, strict=True)):
+            if not row.path:
+                yield line, "the path is missing", ""
+            elif not row.label:
+                yield line, "no class is marked" if hint else "the label is missing", hint
+            elif row.label in several:
+                yield line, "there are several labels", f" ({row.label}). {_ONE_LABEL}{hint}"
+            elif self.columns.part and not row.part:
+                yield line, "the split is", f" {self.columns.part.cells[number]!r}, but must be train, val or test"
+
+    def _distinct(self, entries: list[Entry]) -> list[Entry]:
+        """The entries without repeated rows. Rows about one image must agree in its label and its part."""
+        firsts: dict[str, tuple[Entry, int]] = {}
+        faults = []
+        for line, entry in zip(self.lines, entries, strict=True):
+            first, first_line = firsts.setdefault(entry.path, (entry, line))
+            if first is entry:
+                continue
+            where = f" ({entry.path} is on line {first_line} too)"
+            if name_key(first.label) != name_key(entry.label):
+                faults.append((line, "an image has a second label", f"{where}. {_ONE_LABEL}"))
+            elif first.part != entry.part:
+                faults.append((line, "an image has a second split", where))
+            firsts[entry.path] = first._replace(group=tuple(dict.fromkeys(first.groups + entry.groups))), first_line
+        self._refuse(faults)
+        return [entry for entry, _ in firsts.values()]
+
+    def _refuse(self, faults: Iterable[Fault]) -> None:
+        """Raise one error that names each cause once, with its lines."""
+        causes: dict[str, tuple[str, list[str]]] = {}
+        for line, cause, details in faults:
+            causes.setdefault(cause, (details, []))[1].append(str(line))
+        messages = [
+            f"{self.file}, line {first}: {cause}{details}." + (f" The same on line {examples(rest)}." if rest else "")
+            for cause, (details, (first, *rest)) in causes.items()
+        ]
+        if messages:
+            raise DomainClipError("\n".join(messages))
 
 
-def _value(cell: str) -> str:
+def _malformed(rows: list[Row], width: int) -> Iterator[Fault]:
+    for line, cells in rows:
+        # A note may have several lines, but not lines that hold an image's name.
+        if "\n" in "".join(cells) and any(IMAGE_NAME.search(cell.partition("\n")[2]) for cell in cells):
+            yield line, "a quote is left open, so that the rows below it are taken for one cell", ""
+        elif any(cells[width:]):
+            yield line, "there are more cells than headings; put quotes around a cell that holds the separator", ""
+
+
+def _columns(header: list[str], rows: list[Row]) -> list[Column]:
+    return [
+        Column(heading, _values([cells[number] if number < len(cells) else "" for _, cells in rows]))
+        for number, heading in enumerate(header)
+    ]
+
+
+def _values(cells: list[str]) -> list[str]:
     """Undo what spreadsheets and pandas do to gaps, and to the whole numbers in a column with gaps."""
-    return "" if _GAP.fullmatch(cell) else _WHOLE_NUMBER.sub(r"\1", cell)
+    changed = dict.fromkeys(filter(_GAP.fullmatch, cells), "")
+    changed |= {match[0]: match[1] for match in filter(None, map(_WHOLE_NUMBER.match, cells))}
+    return [changed.get(cell, cell) for cell in cells] if changed else cells
 
 
-def _rows(file: Path) -> tuple[list[str], list[Row]]:
-    """The header, and the numbered rows below it. The separator is the one that makes a header."""
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise DomainClipError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    for delimiter in _DELIMITERS:
-        rows = _split(file, text, delimiter)
-        for _, header in islice(rows, _MOST_TITLE_ROWS):
-            keys = set(map(name_key, header))
-            if keys.intersection(HEADINGS["path"]) and keys.intersection(HEADINGS["label"]):
-                return header, list(rows)
-    raise DomainClipError(f"{file} needs a header row with the columns 'path' and 'label'.")
+def _label(cell: str) -> str:
+    """A label with plain spaces. A list as Python prints it, `['a', 'b']`, becomes `a|b`."""
+    if re.fullmatch(r"""\[(['"\d].*)?\]""", cell):
+        cell = "|".join(item.strip(" '\"") for item in cell[1:-1].split(","))
+    return unicodedata.normalize("NFC", " ".join(cell.split()))
 
 
-def _split(file: Path, text: str, delimiter: str) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    line = 1
-    try:
-        for row in reader:
-            yield line, [cell.strip() for cell in row]
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise DomainClipError(f"{file}, line {line}: a quote is left open ({error}).") from error
+def _is_na_a_gap(column: Column) -> bool:
+    """R writes NA for a gap, but it is also a code, as for North America. No class has one row or is among numbers."""
+    rows = sum(cell.upper() == "NA" for cell in column.cells)
+    return rows == 1 or all(NUMBER.fullmatch(cell) for cell in set(column.cells) if cell and cell.upper() != "NA")
 
 
-def _columns(file: Path, header: list[str]) -> dict[str, int]:
-    keys = [name_key(heading) for heading in header]
-    columns = {}
-    for name, headings in HEADINGS.items():
-        found = [column for column, key in enumerate(keys) if key in ((name,) if name in keys else headings)]
-        require(
-            len(found) <= 1,
-            f"{file}: each of the columns {', '.join(header[column] for column in found)} could be the "
-            f"{name}. Call one of them, and only one, '{name}'.",
-        )
-        if found:
-            columns[name] = found[0]
-    if unused := [heading for column, heading in enumerate(header) if heading and column not in columns.values()]:
-        logger.info("Columns of %s that are not used: %s", file, ", ".join(unused))
-    return columns
+def _with_several_labels(labels: set[str], may_be_spaced: bool) -> set[str]:
+    """The cells that list several labels. `a, b` does if both also occur alone, and so `Melanoma, NOS` does not."""
+    known = set(map(name_key, labels))
+
+    def lists_several(label: str) -> bool:
+        pieces = [piece for piece in re.split(r"\s*[,;]\s*|\s+" if may_be_spaced else "[,;]", label) if piece]
+        are_labels = len(pieces) > 1 and known.issuperset(map(name_key, pieces))
+        return "|" in label or are_labels or bool(re.fullmatch(r"\d+([ ;]+\d+)+", label))
+
+    return set(filter(lists_several, labels))
