@@ -132,6 +132,20 @@ def test_predict_goes_on_past_unreadable_files(folder, data_root, tmp_path, caps
     assert [row["label"] for row in table] == ["red_roof"] * 11 + ["snow"]
 
 
+def test_predict_skips_nothing_in_a_folder_silently(folder, data_root, tmp_path, capsys):
+    (images := tmp_path / "images").mkdir()
+    shutil.copy(data_root / "custom/snow/0.png", images / "download.image")
+    frames = [Image.open(data_root / f"custom/{label}/0.png") for label in ("snow", "sand")]
+    frames[0].save(images / "film.gif", save_all=True, append_images=frames[1:])
+    for name in ("phone.heic", "notes.docx"):
+        (images / name).write_text("content")
+    with pytest.raises(SystemExit, match=r"2 file\(s\) could not be read"):
+        main(["predict", str(folder), str(images), "--out", str(tmp_path / "out.csv")])
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("film.gif: it is an animation", "phone.heic: HEIC", "notes.docx"))
+    assert [row["label"] for row in rows(tmp_path / "out.csv")] == ["snow"]
+
+
 def test_predict_replaces_only_its_own_files(folder, data_root, tmp_path):
     def predict(image, out):
         main(["predict", str(folder), str(data_root / "custom" / image), "--out", str(tmp_path / out)])

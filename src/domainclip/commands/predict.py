@@ -1,14 +1,18 @@
 """`domainclip predict`: a CSV file of labels for images, or a class map for a scene."""
 
 import argparse
-from collections import Counter
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from domainclip.commands import models
 from domainclip.errors import require, require_choice
 from domainclip.files import require_replaceable, write_csv
+
+if TYPE_CHECKING:
+    from domainclip import Prediction
 
 _HEADER = ("path", "label", "probability")
 
@@ -19,7 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, default=Path("predictions.csv"), help="a .csv file, or a .tif for a map")
     parser.add_argument("--top", type=int, default=3, help="labels for each image, with the runners-up (default: 3)")
     parser.add_argument("--transductive", action="store_true", help="let the images inform each other")
-    parser.add_argument("--window", type=int, default=0, help="of a map, in pixels (default: a training image's side)")
+    parser.add_argument(
+        "--window", type=int, default=0, help="of a map, in pixels (default: a training image's ground)"
+    )
     parser.add_argument("--stride", type=int, default=0, help="of a map: the side of its cells (default: the window)")
 
 
@@ -44,21 +50,33 @@ def _write_table(args: argparse.Namespace) -> None:
     from domainclip.progress import progress
 
     require(not (args.window or args.stride), "--window and --stride make a map: give a .tif file in --out.")
-    model, counts = models.load(args), Counter[bool]()
+    model, failed, classified = models.load(args), list["Prediction"](), 0
 
     def rows() -> Iterator[list[object]]:
+        nonlocal classified
         places = range(2, min(args.top, len(model.labels)) + 1)
         yield [*_HEADER, *(f"{name}_{place}" for place in places for name in _HEADER[1:])]
-        predictions, needs_setting = model.stream(args.paths, args.top, args.transductive), False
-        for prediction in progress(predictions, "Classifying", "images"):
-            counts[bool(prediction.error)] += 1
-            needs_setting |= prediction.needs_setting
-            if not prediction.error:
+        for prediction in progress(model.stream(args.paths, args.top, args.transductive), "Classifying", "images"):
+            if prediction.error:
+                failed.append(prediction)
+            else:
+                classified += 1
                 yield [prediction.path, *chain(*((label, round(share, 6)) for label, share in prediction.ranking))]
-        if needs_setting:
-            print(models.HINT)
-        require(counts[False], f"No image could be read, so {args.out} is not written.")
+        _print_failures(failed)
+        require(classified, f"No image could be read, so {args.out} is not written.")
 
     write_csv(args.out, rows())
-    print(f"Saved {counts[False]:,} prediction(s) in {args.out}")
-    require(not counts[True], f"{counts[True]:,} file(s) could not be read, and are left out.")
+    print(f"Saved {classified:,} prediction(s) in {args.out}")
+    require(not failed, f"{len(failed):,} file(s) could not be read, and are left out.")
+
+
+def _print_failures(failed: Sequence["Prediction"]) -> None:
+    """Print each cause once. Where one setting would mend many files, the first of them stands for all."""
+    from domainclip.data.listing import examples
+
+    by_cause = defaultdict(list)
+    for prediction in failed:
+        by_cause[prediction.needs_setting or str(prediction.error).replace(str(prediction.path), "")].append(prediction)
+    for first, *others in by_cause.values():
+        more = f" The same goes for {len(others):,} more: {examples([str(other.path) for other in others], 5)}."
+        print(first.error, *[models.HINT] * first.needs_setting, end=f"{more if others else ''}\n")

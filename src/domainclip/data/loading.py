@@ -1,7 +1,8 @@
 """Reading images in batches as a model is to see them in evaluation and prediction, without augmentation."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import NamedTuple
@@ -13,13 +14,17 @@ from yacs.config import CfgNode
 from domainclip.clip.image import ImageTower
 from domainclip.data.decoding import Source
 from domainclip.data.images import ImageReader
+from domainclip.data.range_check import Outlier, find_outlier
 from domainclip.data.transforms import evaluation_transform
 from domainclip.errors import DomainClipError
+
+_NEIGHBOURS, _MOST_SHARE_OF_OUTLIERS = 256, 0.25
 
 
 class Attempt(NamedTuple):
     path: str | None  # None for an image in memory
     error: DomainClipError | None = None
+    outlier: Outlier | None = None  # for an image that was read, but lies outside the value range
 
 
 class ReadBatch(NamedTuple):
@@ -37,7 +42,8 @@ def read_batches(
     def read(source: Source) -> tuple[Attempt, Tensor | None]:
         path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         try:
-            return Attempt(path), transform(reader(source))
+            picture = reader(source)
+            return Attempt(path, outlier=find_outlier(reader, picture, source, path or "an image")), transform(picture)
         except DomainClipError as error:
             return Attempt(path, error), None
 
@@ -50,6 +56,37 @@ def read_batches(
             pixels = [own for _, own in done if own is not None]
             stacked = torch.stack(pixels) if pixels else torch.empty(0, 3, *tower.size)
             yield ReadBatch([attempt for attempt, _ in done], tower.normalize(stacked.to(device)))
+
+
+def without_other_scales(batches: Iterable[ReadBatch], usual_sides: Collection[str]) -> Iterator[ReadBatch]:
+    """Turn images outside the value range into errors, unless they are a few among ordinary ones.
+
+    A batch with too many of them is held back until enough of the following images have been seen to tell.
+    """
+    recent: deque[bool] = deque(maxlen=_NEIGHBOURS)
+    held: list[ReadBatch] = []
+
+    def is_outlier(attempt: Attempt) -> bool:
+        return attempt.outlier is not None and attempt.outlier.side not in usual_sides
+
+    def refusing(batch: ReadBatch) -> ReadBatch:
+        kept = [not is_outlier(attempt) for attempt in batch.attempts if not attempt.error]
+        attempts = [
+            Attempt(own.path, own.outlier.error) if own.outlier and is_outlier(own) else own for own in batch.attempts
+        ]
+        return ReadBatch(attempts, batch.images[torch.tensor(kept, dtype=torch.bool)])
+
+    for batch in batches:
+        held.append(batch)
+        recent.extend(is_outlier(attempt) for attempt in batch.attempts if not attempt.error)
+        are_few = sum(recent) <= max(1, _MOST_SHARE_OF_OUTLIERS * len(recent)) and not all(recent)
+        if are_few or not any(is_outlier(attempt) for own in held for attempt in own.attempts):
+            yield from held
+            held.clear()
+        elif sum(len(own.attempts) for own in held) >= _NEIGHBOURS:
+            yield from map(refusing, held)
+            held.clear()
+    yield from map(refusing, held)
 
 
 def workers(cfg: CfgNode, device: torch.device) -> int:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +12,11 @@ from torch import Tensor
 from yacs.config import CfgNode
 
 from domainclip.config import anchored, flatten
+from domainclip.data import range_check
 from domainclip.data.batches import Batch
+from domainclip.data.ground import typical_ground_side
 from domainclip.data.images import ImageReader
-from domainclip.data.splits import Split
+from domainclip.data.splits import Sample, Split
 from domainclip.engine import descriptions, identity, leaks
 from domainclip.engine.building import build_trainer, load_trainer
 from domainclip.engine.episodes import EpisodicLearner
@@ -36,6 +39,11 @@ def reader_for(cfg: CfgNode, split: Split) -> ImageReader:
     """The reader for a run that trains nothing, for which some of the training images give the value range."""
     some = split.train[:: 1 + len(split.train) // _IMAGES_FOR_VALUE_RANGE]
     return ImageReader.fit(cfg, [split.source(sample) for sample in some])
+
+
+def _require_in_range(reader: ImageReader, split: Split, samples: Sequence[Sample], facts: Mapping[str, Any]) -> None:
+    verdicts = range_check.sample_outliers(reader, [split.source(sample) for sample in samples])
+    range_check.require_some_inside(verdicts, facts.get("usual_sides", ()))
 
 
 class Run:
@@ -68,9 +76,14 @@ class Run:
             f"{cfg.TRAINER.NAME} makes its choices on validation images, and none are left for that.",
         )
         require(tested or cfg.TEST.NO_TEST or not needs_test, f"TEST.SPLIT is {cfg.TEST.SPLIT}, which has no images.")
-        reader, facts = ImageReader.survey(cfg, [split.source(sample) for sample in split.train])
+        sources = [split.source(sample) for sample in split.train]
+        reader, facts = ImageReader.survey(cfg, sources)
+        verdicts = range_check.sample_outliers(reader, sources)
+        range_check.require_some_inside(verdicts)
+        facts |= {"ground_side": typical_ground_side(sources), "usual_sides": range_check.usual_sides(verdicts)}
         guard = leaks.Guard(cfg, split, reader)
         guard.require_readable([*tested, *(split.val if identity.uses_validation(cfg) else ())])
+        _require_in_range(reader, split, tested, facts)
         trainer = build_trainer(cfg, split.classes)
         if trainer.state_dict():
             guard.train_on([*split.train, *split.val] if chooses else split.train)
@@ -89,6 +102,7 @@ class Run:
         if model:
             guard.recall(model.seen, model.training.get("split_fingerprint"), model.path)
         guard.require_readable(split.part(cfg.TEST.SPLIT))
+        _require_in_range(reader, split, split.part(cfg.TEST.SPLIT), model.training if model else {})
         trainer = load_trainer(cfg, split.classes, model) if model else build_trainer(cfg, split.classes)
         require(
             model or not trainer.state_dict(),

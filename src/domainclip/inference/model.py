@@ -5,23 +5,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import chain
-from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from domainclip.config import anchored, flatten
-from domainclip.data.decoding import Source
-from domainclip.data.formats import is_image
 from domainclip.data.images import ImageReader
-from domainclip.data.in_memory import as_source
-from domainclip.data.listing import examples, walk
-from domainclip.data.loading import Attempt, read_batches
+from domainclip.data.listing import examples
+from domainclip.data.loading import Attempt, read_batches, without_other_scales
 from domainclip.data.names import name_key, readable
+from domainclip.data.range_check import find_outlier, require_some_inside
 from domainclip.engine.building import load_trainer
 from domainclip.engine.folder import RunFolder
 from domainclip.engine.model_file import SavedModel, write_model
@@ -30,12 +25,10 @@ from domainclip.engine.scoring import require_no_nan
 from domainclip.engine.spec import RunSpec
 from domainclip.engine.trainer import Trainer
 from domainclip.errors import SettingNeeded, require
+from domainclip.inference.sources import Images, single_images
 from domainclip.inference.transductive import refine
 
 logger = logging.getLogger(__name__)
-
-Images = Source | Iterable[Source]
-"""Files, folders, PIL images, and arrays of height x width (x bands): one, or many."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +110,11 @@ class Model:
         """The shorter side of a typical training image, in pixels."""
         return self.training.get("image_side") or max(self.trainer.clip.image.size)
 
+    @property
+    def usual_sides(self) -> Sequence[str]:
+        """The sides of the value range beyond which many training images lay, and new ones may therefore lie."""
+        return self.training.get("usual_sides", ())
+
     def save(self, folder: str | Path) -> None:
         """Write the model, with its present settings, into a folder that `domainclip.load` and the commands take."""
         target = RunFolder(folder)
@@ -137,12 +135,16 @@ class Model:
             top: how many labels to rank.
             transductive: let the images inform each other, so that a prediction depends on the whole list.
         """
-        return list(self.stream(images, top, transductive))
+        predictions = list(self.stream(images, top, transductive))
+        if errors := [prediction.error for prediction in predictions if prediction.error]:
+            logger.warning("%d of %d images have no label. The first: %s", len(errors), len(predictions), errors[0])
+        return predictions
 
     def stream(self, images: Images, top: int = 3, transductive: bool = False) -> Iterator[Prediction]:
         """Like `predict`, but one by one. Unless it is transductive, memory does not grow with the number of images."""
         require(top >= 1, f"top is {top}, but must be at least 1.")
-        read = read_batches(_sources(images), self.reader, self.cfg, self.trainer.clip.image)
+        read = read_batches(single_images(images), self.reader, self.cfg, self.trainer.clip.image)
+        read = without_other_scales(read, self.usual_sides)
         batches: Iterable[_Scored] = (self._score(*batch, transductive) for batch in read)
         if transductive and (batches := list(batches)):
             attempts, logits, features = zip(*batches, strict=True)
@@ -150,14 +152,19 @@ class Model:
         for batch in batches:
             best = batch.logits.softmax(dim=-1).topk(min(top, len(self.labels)))
             rankings = zip(best.indices.tolist(), best.values.tolist(), strict=True)
-            for path, error in batch.attempts:
+            for path, error, _ in batch.attempts:
                 if error:
-                    logger.warning("%s", error)
                     yield Prediction(path, error=str(error), needs_setting=isinstance(error, SettingNeeded))
                 else:
                     numbers, probabilities = next(rankings)
                     labels = (self.labels[number] for number in numbers)
                     yield Prediction(path, tuple(zip(labels, probabilities, strict=True)))
+
+    def picture_of(self, path: Path) -> Image.Image:
+        """One file as the model sees it before resizing. An image outside the model's value range is an error."""
+        picture = self.reader(path)
+        require_some_inside([find_outlier(self.reader, picture, path, str(path))], self.usual_sides)
+        return picture
 
     def for_pictures(self) -> Self:
         """A copy for images that `reader` has already turned into RGB, so that their bands are not chosen twice."""
@@ -171,7 +178,7 @@ class Model:
             return _Scored(attempts, torch.empty(0, len(self.labels)), torch.empty(0))
         trainer = self.trainer
         logits, features = trainer.logits_and_features(images) if with_features else (trainer.logits(images), None)
-        require_no_nan(logits, [path for path, error in attempts if not error])
+        require_no_nan(logits, [attempt.path for attempt in attempts if not attempt.error])
         return _Scored(attempts, logits[:, self._columns].cpu(), torch.empty(0) if features is None else features.cpu())
 
 
@@ -180,24 +187,3 @@ def _checked(classes: Sequence[str]) -> tuple[str, ...]:
     keys = {name_key(name) for name in names if isinstance(name, str)} - {""}
     require(len(keys) == len(names) >= 2, f"The classes are {classes!r}, but must be two or more different names.")
     return names
-
-
-def _sources(images: Any) -> Iterator[Source]:
-    if isinstance(images, str | PathLike):
-        path = Path(images).expanduser()
-        if not path.is_dir():
-            yield str(path) if str(images).startswith("~") else images
-            return
-        found = (file for folder, names in walk(path) for name in names if is_image(file := str(folder / name)))
-        yield next(found, str(path))  # a folder without images is reported like an unreadable file
-        yield from found
-    elif _is_many(images):
-        for image in images:
-            yield from _sources(image)
-    else:
-        yield as_source(images)
-
-
-def _is_many(images: Any) -> bool:
-    is_one_array = hasattr(images, "__array__") and np.ndim(images) in (2, 3)
-    return isinstance(images, Iterable) and not isinstance(images, bytes | Image.Image) and not is_one_array
