@@ -53,5 +53,5 @@ class CoOp(Trainer):
 
 
 def context_length(n_ctx: int, phrase: str) -> int:
-    """A phrase to start from overrules N_CTX."""
+    """The number of words in the initial phrase or, without one, N_CTX."""
     return len(phrase.replace("_", " ").split()) or n_ctx

@@ -38,7 +38,7 @@ class LinearProbe(Trainer):
 
         @cache
         def fit(exponent: float) -> Any:
-            # It would warn of few images and of slow convergence. Its two thread pools only hinder each other.
+            # scikit-learn would warn of few images and slow convergence, and is faster on one thread at this size.
             with warnings.catch_warnings(action="ignore", category=UserWarning), threadpool_limits(1):
                 return LogisticRegression(C=10.0**exponent, max_iter=1000).fit(*train)
 

@@ -31,7 +31,7 @@ class Support(NamedTuple):
 
 
 def bank_layout(labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """Each image's place among those of its class, and `Support.shares`."""
+    """Each training image's index within its class in the support bank, and `Support.shares`."""
     members = F.one_hot(labels, classes)
     places = (members.cumsum(dim=0) * members).sum(dim=1) - 1
     counts = members.sum(dim=0)[:, None]
@@ -91,7 +91,7 @@ class Prototypes(nn.Module):
         self.register_buffer("updates", torch.tensor(0), persistent=False)
 
     def update(self, features: Tensor, labels: Tensor, classes: slice | list[int] = slice(None)) -> Tensor:
-        """The prototypes of `classes`, which `labels` count through. The gradient flows through the new part."""
+        """Update and return the prototypes of `classes`, which `labels` index. Only this batch gets a gradient."""
         old = self.means[classes].clone()
         members = (labels == torch.arange(len(old), device=old.device)[:, None]).float()
         counts = members.sum(dim=1, keepdim=True)

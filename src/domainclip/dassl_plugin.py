@@ -1,4 +1,7 @@
-"""domainclip's trainers and data sets inside a CoOp or MaPLe checkout. Only this module imports Dassl."""
+"""domainclip's trainers and data sets inside a CoOp or MaPLe checkout. That checkout is called the host.
+
+Only this module imports Dassl.
+"""
 
 import logging
 import sys
@@ -33,7 +36,7 @@ from domainclip.tensors import TRAINING_LEFTOVERS, Inert
 
 logger = logging.getLogger(__name__)
 
-# Dassl's defaults for these suit ImageNet classifiers. Left at them, they count as not given.
+# Dassl's defaults for these keys suit ImageNet classifiers, so a key left at that default counts as not given.
 _UNSET_AT_DEFAULT = ("DATASET.ROOT", "MODEL.BACKBONE.NAME", "INPUT.SIZE", "INPUT.PIXEL_MEAN", "INPUT.PIXEL_STD")
 
 
@@ -60,7 +63,7 @@ def mend_dassl() -> None:
         self.successor, self.warmup_epoch = successor, warmup_epoch
         LRScheduler.__init__(self, optimizer, last_epoch)  # without `verbose`, which PyTorch has dropped
 
-    # Dassl pickles the scheduler that follows the warm-up. Restored, that copy would steer a dead optimiser.
+    # Dassl pickles the scheduler that follows the warm-up. A restored copy would point at the old optimiser.
     def state_dict(self: Any) -> dict[str, Any]:
         return {**LRScheduler.state_dict(self), "successor": self.successor.state_dict()}
 
@@ -137,7 +140,7 @@ class TrainerAdapter(TrainerX):  # type: ignore[misc]
         self.num_classes, self.lab2cname = len(self.split.classes), dict(enumerate(self.split.classes))
 
     def build_model(self) -> None:
-        """What to build is known only once the host calls `train` or `load_model`."""
+        """Build nothing yet, because the kind of run is known only once the host calls `train` or `load_model`."""
         self.run: Run | None = None
 
     def train(self) -> None:
@@ -163,7 +166,7 @@ class TrainerAdapter(TrainerX):  # type: ignore[misc]
         return {name: float(term) for name, term in terms.items()}
 
     def after_epoch(self) -> None:
-        """The run has validated and saved within its last step."""
+        """Do nothing, because the run has already validated and saved in the epoch's last step."""
 
     def after_train(self) -> None:
         assert self.run

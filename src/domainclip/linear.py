@@ -11,7 +11,7 @@ from domainclip.precision import Precision
 
 
 class LowPrecisionLinear(nn.Module):
-    """Keeps the weights that it is given. If they are float32 and being trained, each call casts them."""
+    """A linear layer that computes in `dtype`. Weights that are being trained stay float32, and are cast per call."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
         super().__init__()
@@ -23,7 +23,7 @@ class LowPrecisionLinear(nn.Module):
 
 
 class PackedLinear(nn.Module):
-    """A frozen matrix in the layout of oneDNN's kernels. PyTorch would lay it out again for every product."""
+    """A frozen matrix in the layout of oneDNN's kernels. PyTorch would convert it again for every product."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         super().__init__()
@@ -53,6 +53,6 @@ class _PackedProduct(torch.autograd.Function):
 
 
 def frozen_linear(weight: Tensor, bias: Tensor | None, precision: Precision) -> nn.Module:
-    """The fastest form of a layer whose weights never change."""
+    """A linear layer with fixed weights, in the form that is fastest on this device."""
     weight, bias = weight.detach().to(precision.dtype), None if bias is None else bias.detach().to(precision.dtype)
     return PackedLinear(weight, bias) if precision.packs_matrices else LowPrecisionLinear(weight, bias, precision.dtype)

@@ -1,4 +1,4 @@
-"""How the process gets its memory."""
+"""A setting of the memory allocator that speeds up training on a CPU."""
 
 import ctypes
 import platform
@@ -7,7 +7,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """glibc gives every large tensor back to the system, and faulting it in again takes a sixth of a CPU step."""
+    """Tell glibc to keep freed memory. Getting it from the system again would take a sixth of each step."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**25)

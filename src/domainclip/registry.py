@@ -30,7 +30,7 @@ class Registry(Generic[Base]):
         self._classes: dict[str, type[Base]] = {}
 
     def register(self, cls: Class) -> Class:
-        """Class decorator."""
+        """Decorate a class with this to make it known by its name."""
         holder = self._classes.setdefault(cls.__name__.lower(), cls)
         require(
             holder is cls,

@@ -1,4 +1,4 @@
-"""The measurements. Each is meant for a process of its own, whose peak memory it reads."""
+"""The benchmark's measurements. Each runs in a process of its own, so that the peak memory is its own."""
 
 import math
 import os
@@ -33,7 +33,7 @@ _MATRICES = ((768, 768), (768, 3072), (3072, 768), (2048, 2048))
 
 
 def trainer(name: str, classes: int, batch: int, images: int, settings: Mapping[str, str], plain: bool) -> Any:
-    """Steps and evaluations as a run does them, with the reading of the images."""
+    """Time training steps and evaluations as a run does them, including the reading of the images."""
     keep_freed_memory()
     long_enough = {"OPTIM.MAX_EPOCH": 500, "OPTIM.STEPS_PER_SHOT": 0, "DATALOADER.TRAIN_X.DROP_LAST": True}
     sized = {"DATALOADER.TRAIN_X.BATCH_SIZE": batch} if batch else {}
@@ -61,7 +61,7 @@ def trainer(name: str, classes: int, batch: int, images: int, settings: Mapping[
 
 @torch.no_grad()
 def machine(settings: Mapping[str, str]) -> Any:
-    """The best rate of a matrix product, over shapes and back ends, and how much of it the image tower reaches."""
+    """Measure the highest rate of a matrix product on this machine, and the rate that the image tower reaches."""
     keep_freed_memory()
     clip = build_trainer(_config("ZeroshotCLIP", settings), "ab").clip
     precision, tower, rates = clip.precision, clip.image, []
@@ -76,7 +76,7 @@ def machine(settings: Mapping[str, str]) -> Any:
         images = torch.randn(256 if precision.device.type == "cuda" else 16, 3, *tower.size, device=precision.device)
         tokens, width = len(tower.visual.positional_embedding), tower.width
         block = 24 * tokens * width**2 + 4 * tokens**2 * width
-        # The last block works out little more than the keys and values, and gets no credit for the rest.
+        # The last block computes little more than the keys and values, so only those operations are counted.
         operations = (tower.depth - 1) * block + 6 * tokens * width**2 + 2 * images[0].numel() * width
         tower_rate = len(images) * operations / median(_repeat(lambda: tower(images))) / 1e9
     is_gpu = precision.device.type == "cuda"

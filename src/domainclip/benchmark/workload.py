@@ -49,7 +49,7 @@ def _loads(backbone: str) -> bool:
 
 
 def class_names(count: int) -> tuple[str, ...]:
-    """Those of the first data set that has enough and, beyond that, pairs of their words."""
+    """The class names of the first data set that has enough. For more classes, pairs of their words."""
     for dataset in ("UCM", "NWPU", "MLRSNet"):
         if len(names := tuple(DATASETS.get(dataset).classes.values())) >= count:
             return names[:count]

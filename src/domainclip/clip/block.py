@@ -1,6 +1,6 @@
 """The one forward pass of a transformer block, for both towers and every method.
 
-The residual stream and the methods' own layers are float32. Only the backbone's products run in low precision.
+The residual stream and the methods' own layers are float32. Only the backbone's matrix products run in low precision.
 """
 
 from collections.abc import Callable
@@ -38,7 +38,7 @@ def are_standard(blocks: nn.ModuleList) -> bool:
 
 
 class Block:
-    """Runs an open_clip block. If that is frozen, its matrices move here, in their fastest form."""
+    """Runs an open_clip block. The weights of a frozen one are moved here and converted to their fastest form."""
 
     def __init__(self, block: Any, precision: Precision, frozen: bool) -> None:
         attention, mlp = block.attn, block.mlp
@@ -65,10 +65,11 @@ class Block:
     def __call__(
         self, stream: Tensor, branches: Branches, mask: Tensor | None = None, read: Branch | None = None
     ) -> Tensor:
-        """Map [rows, tokens, width].
+        """The block's output for a stream of [rows, tokens, width].
 
-        `read` picks the tokens that are wanted. The others then only serve as keys and values.
-        `mask` is added to the attention scores, and has one row for each token that is wanted.
+        Args:
+            mask: added to the attention scores, with one row for each token that is computed.
+            read: selects the tokens to compute. The others then serve only as keys and values.
         """
         normed = self.ln_1(stream)
         joined = self.qkv(normed)

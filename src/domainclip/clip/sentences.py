@@ -41,8 +41,8 @@ class Layout:
     ids: Tensor  # [rows, length]
     positions: Tensor  # [rows, length], within the sentence
     mask: Tensor  # [rows, 1, length, length], added to the attention scores
-    slot_cells: Tensor  # the cells that take a prompt's row ...
-    slot_rows: Tensor  # ... and which
+    slot_cells: Tensor  # the cells that are filled from a prompt
+    slot_rows: Tensor  # the prompt's row for each of those cells
     token_cells: Tensor  # [classes, longest sentence]
     ends: Tensor  # [rows, most sentences in a row], where the end tokens are
     end_order: Tensor  # [classes], into the flattened `ends`

@@ -60,9 +60,9 @@ class TextTower(Tower):
         return Sentences(sentences, self.precision)
 
     def context(self, length: int, phrase: str = "") -> tuple[nn.Parameter, list[int]]:
-        """A prompt to learn, and the ids of what is left of `phrase` after its first `length` tokens.
+        """Create a learnable prompt of `length` tokens, and return it with the token ids of the rest of `phrase`.
 
-        It starts as the embeddings of those tokens or, without a phrase, as noise.
+        The prompt starts as the embeddings of the phrase's first tokens or, without a phrase, as noise.
         """
         require(length >= 1, f"N_CTX is {length}, but a prompt needs at least 1 token.")
         noise = 0.02 * torch.randn(length, self.width)
@@ -112,7 +112,7 @@ class TextTower(Tower):
         self, sentences: Sentences, prompts: Sequence[Tensor], branches: Sequence[Branches], ends_only: bool
     ) -> Tensor:
         """The last block's output, [images, classes, width] or [images, classes, longest, width]."""
-        # A branch that treats classes differently leaves them no common prefix.
+        # If a branch treats classes differently, their common prefix cannot be shared.
         layout = sentences.one_per_row if any(added.per_class for added in branches) else sentences.packed
         images = max(map(len, prompts), default=1)
         stream = self.model.token_embedding(layout.ids).repeat(images, 1, 1)

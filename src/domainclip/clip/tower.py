@@ -12,7 +12,7 @@ from domainclip.precision import Precision
 
 
 class Tower:
-    """Any open_clip tower gives features. Only a standard transformer can take a method's additions."""
+    """One of CLIP's two encoders. Any gives features, but only a standard transformer takes prompts and branches."""
 
     kind: str
 
@@ -49,7 +49,7 @@ class Tower:
     def _with_additions(
         self, prompts: Sequence[Tensor], branches: Sequence[Branches]
     ) -> Iterator[tuple[Any, Tensor | None, Branches]]:
-        """Each block, the prompt that overwrites its input (the first is part of the embedding), its branches."""
+        """Yield each block with its prompt and branches. The first block's prompt is already in the embedding."""
         asked = max(len(prompts), len(branches))
         require(
             asked <= self.depth,

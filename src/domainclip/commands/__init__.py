@@ -10,7 +10,7 @@ from domainclip.errors import DomainClipError
 from domainclip.memory import keep_freed_memory
 
 COMMANDS = {
-    "fit": "make a model from a folder or a CSV file of labelled images",
+    "fit": "make a model from a folder or a table of labelled images",
     "predict": "classify images into a CSV file, or a scene into a map",
     "explain": "draw an image's likeliest classes, and the patches that match",
     "train": "train a method on a data set, or evaluate a saved model",
@@ -22,7 +22,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="domainclip", description="Adapt CLIP to your images from a few.")
+    parser = argparse.ArgumentParser(prog="domainclip", description="Adapt CLIP to your images from a few examples.")
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, summary in COMMANDS.items():
         # These modules import torch only inside `run`, so that --help answers at once.
@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         module.add_arguments(subparser)
         subparser.set_defaults(run=module.run)
     words = sys.argv[1:] if argv is None else list(argv)
-    # Only a parser without sub-commands lets flags stand between overrides, where the scripts put a user's.
+    # The scripts put a user's flags between settings, which argparse allows only without sub-commands.
     chosen = subparsers.choices.get(words[0]) if words else None
     args = chosen.parse_intermixed_args(words[1:]) if chosen else parser.parse_args(words)
     with running():
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 @contextmanager
 def running() -> Iterator[None]:
-    """Around a command's work: what a user can put right ends the process with a message and no traceback."""
+    """Wrap a command's work, so that an error that the user can put right gives a message and no traceback."""
     keep_freed_memory()
     try:
         yield

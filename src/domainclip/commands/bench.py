@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _in_a_process(function: str, *arguments: object) -> Any:
-    """None if it runs out of memory."""
+    """Call a function of the benchmark in a new process. The result is None if it runs out of memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
             return pool.submit(_call, function, *arguments).result()

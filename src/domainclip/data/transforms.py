@@ -1,4 +1,4 @@
-"""Resizing and augmenting an image. The result is bytes: the image tower normalises them on its device."""
+"""Resizing and augmenting an image. The result has 8 bits, and the image tower normalises it on its device."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ from domainclip.errors import require, require_choice
 
 Transform = Callable[[Image], Tensor]
 
-# CoOp's configs list "normalize". It is always done.
+# "normalize" is accepted because CoOp's configs list it. Images are always normalised.
 _NAMES = ("random_resized_crop", "random_flip", "random_quarter_turn", "normalize")
 
 
@@ -26,7 +26,7 @@ def training_transform(options: CfgNode, size: tuple[int, int]) -> Transform:
     scale, interpolation = options.RRCROP_SCALE, v2.InterpolationMode(options.INTERPOLATION)
     require(
         [type(share) in (int, float) for share in scale] == [True, True] and 0 < scale[0] <= scale[1] <= 1,
-        f"INPUT.RRCROP_SCALE is {scale}, but must be the least and the most share of the area, as in (0.5, 1).",
+        f"INPUT.RRCROP_SCALE is {scale}, but must be the minimum and maximum share of the area, as in (0.5, 1).",
     )
     if "random_resized_crop" in options.TRANSFORMS:
         steps = [v2.RandomResizedCrop(size, scale, interpolation=interpolation)]

@@ -19,12 +19,12 @@ from domainclip.tensors import fingerprint
 
 
 class DomainEncoder:
-    """Frozen and always in eval mode. It is no `nn.Module`, so that it stays out of a saved model."""
+    """A frozen network, always in eval mode. It is not an `nn.Module`, so that it stays out of a saved model."""
 
     def __init__(self, name: str, clip: Clip, weights: Path | None, size: int = 0, feature: str = "decoder") -> None:
         self.name = name
         self._clip = clip
-        with torch.random.fork_rng(devices=[]):  # what a method draws next must not depend on timm's inits
+        with torch.random.fork_rng(devices=[]):  # timm's initialisation must not change the trainer's draws
             self._model, self._size = _load(name, weights, size, feature)
         self.width: int = self._model.num_features
         self.fingerprint = fingerprint(self._model.state_dict())

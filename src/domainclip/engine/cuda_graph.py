@@ -23,7 +23,7 @@ class _Captured(NamedTuple):
 
 
 class Graphed:
-    """`differentiate`, with a graph for each batch size."""
+    """Runs `differentiate` as a CUDA graph, which is captured once for each batch size."""
 
     def __init__(self, differentiate: Callable[[Batch], Gradients], trainer: nn.Module) -> None:
         self._differentiate, self._trainer = differentiate, trainer

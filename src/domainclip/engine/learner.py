@@ -29,7 +29,7 @@ _FIRST_LOSS_SCALE = 2.0**10
 
 
 class Learner:
-    """Batches, random draws and the learning rate follow from the seed and `steps_done` alone."""
+    """Its batches, random draws and learning rate depend only on the seed and `steps_done`, so it resumes exactly."""
 
     def __init__(self, cfg: CfgNode, trainer: Trainer, split: Split, reader: ImageReader) -> None:
         self.cfg = cfg
@@ -97,7 +97,7 @@ class Learner:
         return self.batches.planned(self.split.train, plans[self.steps_done : self.total_steps])
 
     def step(self, batch: Batch) -> dict[str, Tensor]:
-        """One update. Returns the terms of the loss."""
+        """Update the parameters once, and return the terms of the loss."""
         for group in self.optimizer.param_groups:
             group["lr"] = self.rate_at(self.steps_done)
         self.trainer.train()

@@ -27,7 +27,7 @@ PRECISION = Setting("auto", "The precision of the frozen layers.", choices=preci
 
 
 class Episode(NamedTuple):
-    classes: list[int]  # into `Trainer.classes`
+    classes: list[int]  # indices into `Trainer.classes`
     support: Tensor  # [ways, shots, ...], from `Trainer.embed`
     queries: Tensor  # [queries, ...], likewise
 
@@ -205,13 +205,13 @@ class Trainer(nn.Module):
         for name in (owner.__name__.upper() for owner in cls._lineage()):
             section = dict(cfg.TRAINER[name])
             if section["PREC"] == "auto":
-                del section["PREC"]  # leave the choice to the method that this one builds on
+                del section["PREC"]  # so that a base class's precision applies
             options.update(section)
         return options
 
     @classmethod
     def _lineage(cls) -> list[type["Trainer"]]:
-        """The classes whose settings apply, from the most basic on."""
+        """The classes whose settings apply to this trainer, base classes first."""
         bases = [base for base in cls.__mro__[1:] if issubclass(base, Trainer) and vars(base).get("defaults")]
         return [*reversed(bases), cls]
 

@@ -35,7 +35,7 @@ Chain = Sequence[Job]
 class Outcome(NamedTuple):
     job: Job
     failure: str = ""
-    crashed: bool = False  # the process may be in no state to go on
+    crashed: bool = False  # after an unexpected error, the worker process is replaced
 
 
 def chains(jobs: Iterable[Job]) -> list[list[Job]]:

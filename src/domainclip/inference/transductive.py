@@ -2,7 +2,7 @@
 
 Each image's logits gain the vote of the other images: a ridge regression from the features to the current
 probabilities, with that image left out. Only if the result is nearly balanced already are the classes' shares
-evened out by optimal transport, and then no further than the model's doubt can explain.
+evened out by optimal transport, and then only as far as the model's uncertainty can explain their differences.
 """
 
 import logging
@@ -16,18 +16,18 @@ from domainclip.ot import sinkhorn
 
 logger = logging.getLogger(__name__)
 
-# Chosen on validation images; docs/own-model.md has the figures.
+# Chosen on validation images, so that unbalanced classes do no harm.
 ROUNDS, RIDGE, VOTE, SHARES_IN_VOTE, DOUBT, MOST_REGRET = 4, 1.0, 1.5, 0.5, 2.0, 0.035
 LEAST_IMAGES_PER_CLASS, MOST_ENTROPY = 5, 0.5
 
 
 def refine(logits: Tensor, features: Tensor) -> Tensor:
-    """New logits, from [images, classes] and [images, width]."""
+    """Refine the [images, classes] logits, using the [images, width] features to tell which images are alike."""
     if len(logits) < LEAST_IMAGES_PER_CLASS * logits.shape[1]:
         logger.warning("With under %d images for each class, each is classified on its own.", LEAST_IMAGES_PER_CLASS)
         return logits
     if torch.special.entr(logits.softmax(dim=1)).sum(dim=1).mean() > MOST_ENTROPY * math.log(logits.shape[1]):
-        logger.warning("The model is too unsure for its guesses to inform each other, so each stands on its own.")
+        logger.warning("The model is too uncertain for the images to inform each other, so each is classified alone.")
         return logits
     x = F.normalize(features, dim=-1)
     x = F.normalize(x - x.mean(dim=0), dim=-1)
@@ -49,7 +49,7 @@ def refine(logits: Tensor, features: Tensor) -> Tensor:
     regret = (refined.amax(dim=1, keepdim=True) - refined.take_along_dim(forced, dim=1)).mean()
     if regret <= MOST_REGRET * _margin(refined):
         refined = with_votes(evened=True)
-    return refined * margin / _margin(refined)  # votes that agree must not pass for certainty
+    return refined * margin / _margin(refined)  # rescaled, so that the votes do not inflate the probabilities
 
 
 def _margin(logits: Tensor) -> Tensor:

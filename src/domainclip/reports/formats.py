@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 from domainclip.reports.table import Cell, Place, Row, Table
 
-LEGEND = "Mean ± sample deviation (number of seeds). A remark in brackets says how those runs depart from the paper's."
+LEGEND = "Mean ± standard deviation (number of seeds). Square brackets say how runs differ from those of the grid."
 _LATEX = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -34,7 +34,7 @@ class Block(NamedTuple):
 
 
 def blocks(table: Table, missing: Missing = lambda *_: "missing") -> list[Block]:
-    """One for each data set or, where each has a single column, one for all."""
+    """Split a table into one block for each data set. If each has a single column, one block holds them all."""
     if len(table.places) == len(table.datasets) > 1:
         return [Block([table.places[0][1], "", *table.datasets], list(_lines(table.rows, table.places, missing)))]
     by_dataset = {name: [(name, column) for column in table.columns(name)] for name in table.datasets}
