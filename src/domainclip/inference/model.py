@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from domainclip.config import anchored, flatten
