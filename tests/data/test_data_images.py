@@ -2,14 +2,16 @@ import csv
 import json
 import pickle
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
-import pydicom
 import pytest
 import rasterio
 from data_support import config, load, sizes, write
-from PIL import Image
+from image_files import save_dicom, save_raster
+from PIL import Image, ImageOps
 
 from domainclip.data.images import ImageReader
 from domainclip.errors import DomainClipError
@@ -24,22 +26,6 @@ WIDE = RGB.astype(np.uint16)
 def assert_shows(image, expected):
     assert image.mode == "RGB"
     np.testing.assert_array_equal(image, np.broadcast_to(expected, RGB.shape))
-
-
-def save_raster(path, values, **options):
-    height, width, count = values.shape
-    with rasterio.open(path, "w", height=height, width=width, count=count, dtype=values.dtype, **options) as file:
-        file.write(np.moveaxis(values, -1, 0))
-    return path
-
-
-def save_dicom(path, values, interpretation="MONOCHROME2", **elements):
-    file = pydicom.Dataset()
-    file.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
-    file.set_pixel_data(values, interpretation, 8 * values.itemsize)
-    file.update(elements)
-    file.save_as(path, enforce_file_format=True)
-    return path
 
 
 def test_every_reference_image_has_its_right_outcome(shared):
@@ -76,12 +62,13 @@ def test_eight_bit_modes_whatever_the_extension(tmp_path, mode, kind):
     assert_shows(ImageReader(value_range=(0, 10000))(path), image.convert("RGB"))
 
 
-@pytest.mark.parametrize("suffix", ["png", "tif"])
-def test_exif_orientation(tmp_path, suffix):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(np.rot90(RGB)).save(path := tmp_path / f"image.{suffix}", exif=exif)
-    assert_shows(ImageReader()(path), RGB)
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(("suffix", "options"), [("png", {}), ("tif", {}), ("tif", {"big_tiff": True})])
+def test_exif_orientation(tmp_path, suffix, options, orientation):
+    image = Image.fromarray(RGB)
+    (exif := image.getexif())[0x0112] = orientation
+    image.save(path := tmp_path / f"image.{suffix}", exif=exif, **options)
+    np.testing.assert_array_equal(ImageReader()(path), ImageOps.exif_transpose(image))
 
 
 @pytest.mark.parametrize("count", [1, 3])
@@ -225,3 +212,62 @@ def test_all_unreadable_images_are_reported_with_their_causes(tmp_path):
 def test_a_bad_reader_setting_is_named(key, value):
     with pytest.raises(DomainClipError, match=rf"INPUT\.{key}"):
         ImageReader.fit(config({f"INPUT.{key}": value}), [])
+
+
+def test_a_cause_is_reported_once(tmp_path):
+    Image.fromarray(RGB.repeat(8, 0)).save(whole := tmp_path / "whole.jpg")
+    cut = {f"cut{number}.jpg": whole.read_bytes()[: -30 - number] for number in range(9)}
+    paths = [save_raster(tmp_path / f"{number}.tif", np.dstack([WIDE, WIDE])) for number in range(30)]
+    write(tmp_path, cut)
+    bands, truncated = ImageReader().problems([*paths, *(tmp_path / name for name in cut)])
+    assert (bands.count("INPUT.BANDS"), bands.count(".tif"), "29 more" in bands) == (1, 6, True)
+    assert "8 more" in truncated
+
+
+def test_a_test_image_that_needs_a_range_is_found_before_training(tmp_path):
+    [problem] = ImageReader.fit(config(), [RGB]).problems([RGB, save_raster(tmp_path / "deep.tif", WIDE)])
+    assert "deep.tif" in problem
+    assert "INPUT.VALUE_RANGE" in problem
+
+
+def test_extreme_shapes_are_refused(tmp_path):
+    thin = np.zeros((1, 2_000_000), np.uint8)
+    Image.fromarray(thin).save(tmp_path / "thin.png")
+    files = [save_raster(tmp_path / "thin.tif", thin[..., None]), save_dicom(tmp_path / "thin.dcm", thin[:, :9000])]
+    for source in [thin, thin.T, Image.fromarray(thin), tmp_path / "thin.png", *files]:
+        with pytest.raises(DomainClipError, match="1,000 times as long"):
+            ImageReader()(source)
+    assert ImageReader()(thin[:, :1000]).size == (1000, 1)
+
+
+@pytest.mark.parametrize("suffix", ["gif", "png", "webp"])
+def test_an_animation_is_refused(tmp_path, suffix):
+    Image.fromarray(RGB).save(path := tmp_path / f"a.{suffix}", save_all=True, append_images=[Image.fromarray(~RGB)])
+    with Image.open(path) as opened:
+        for source in (path, opened):
+            with pytest.raises(DomainClipError, match="animation"):
+                ImageReader()(source)
+        assert ImageReader()(opened.copy()).size == (16, 12)
+
+
+@pytest.mark.parametrize("kind", ["MPO", "TIFF"])
+def test_a_preview_is_not_a_frame(tmp_path, kind):
+    Image.fromarray(RGB).save(path := tmp_path / "a", kind, save_all=True, append_images=[Image.new("RGB", (8, 6))])
+    with Image.open(path) as opened:
+        assert opened.n_frames == 2
+        assert_shows(ImageReader()(path), opened)
+
+
+def test_a_format_that_is_not_read_is_named(tmp_path):
+    with pytest.raises(DomainClipError, match=r"a\.nii\.gz: NIfTI"):
+        ImageReader()(write(tmp_path, {"a.nii.gz": b"volume"}) / "a.nii.gz")
+
+
+def test_photos_need_neither_rasterio_nor_pydicom(tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "a.jpg")
+    Image.fromarray(RGB).save(tmp_path / "a.png")
+    program = (
+        "import sys; from domainclip.data.images import ImageReader; list(map(ImageReader(), sys.argv[1:]));"
+        "print({'rasterio', 'pydicom', 'imagecodecs'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-P", "-c", program, *tmp_path.iterdir()]).strip() == b"set()"

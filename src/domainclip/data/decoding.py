@@ -1,7 +1,7 @@
 """From a file, an array or a PIL image to its pixel values. Each format has one decoder."""
 
 from collections.abc import Sequence
-from os import PathLike, fspath
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ def decode(source: Source, bands: Sequence[int], revision: int) -> Image.Image |
     if isinstance(source, Image.Image):
         _require_one_picture(source)
         return _from_pillow(source.copy(), bands)  # it is turned upright in place
-    return _from_array(source, bands) if isinstance(source, np.ndarray) else _from_file(fspath(source), bands, revision)
+    return _from_array(source, bands) if isinstance(source, np.ndarray) else _from_file(Path(source), bands, revision)
 
 
 def _from_array(array: NDArray[Any], bands: Sequence[int]) -> Raster:
@@ -37,14 +37,14 @@ def _from_array(array: NDArray[Any], bands: Sequence[int]) -> Raster:
     return Raster(values[..., choose_bands(bands, count, (0, 1, 2) if is_rgba else ())])
 
 
-def _from_file(path: str, bands: Sequence[int], revision: int) -> Image.Image | Raster:
-    require(not Path(path).is_dir(), "the folder holds no images")
+def _from_file(path: Path, bands: Sequence[int], revision: int) -> Image.Image | Raster:
+    require(not path.is_dir(), "the folder holds no images")
     start = head(path)
     require(start, "the file is empty")
     require(not start.startswith(b"version https://git-lfs"), "it is a Git LFS pointer; run git lfs pull")
     require(not start.lstrip().lower().startswith((b"<!doctype", b"<html")), "it is HTML, not an image")
-    require(not (cause := unsupported_cause(path)), cause)
-    library = library_for(path, start)
+    require(not (cause := unsupported_cause(str(path))), cause)
+    library = library_for(str(path), start)
     # These modules are imported only when needed, because their libraries are slow to import.
     if library is Library.PYDICOM:
         from domainclip.data.dicom import read_dicom
@@ -53,7 +53,7 @@ def _from_file(path: str, bands: Sequence[int], revision: int) -> Image.Image | 
     if library is Library.RASTERIO:
         from domainclip.data import gis
 
-        with gis.open_raster(path) as file:
+        with gis.open_raster(path, start) as file:
             # Revision 1 read these with Pillow, which rescales their values, and its models' ranges reflect that.
             if not (revision == 1 and file.driver in ("JP2OpenJPEG", "PNM") and file.dtypes[0] != "uint8"):
                 return gis.read_whole(file, bands, revision)

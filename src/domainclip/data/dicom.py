@@ -1,6 +1,7 @@
 """A DICOM image as a viewer shows it. Sections are those of the DICOM standard, PS3.3."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ _PIXEL_DATA = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _LOWEST_HOUNSFIELD = -1024  # below air; CT scanners pad with lower values, and do not always say so
 
 
-def read_dicom(path: str, bands: Sequence[int], revision: int) -> Raster:
+def read_dicom(path: Path, bands: Sequence[int], revision: int) -> Raster:
     try:
         raster = _shown(dcmread(path, defer_size=2**16, force=True), revision)
     except (AttributeError, TypeError, ValueError) as error:
@@ -46,7 +47,7 @@ def _colour(values: NDArray[Any], white: int) -> Raster:
 def _grey(file: Dataset, stored: NDArray[Any]) -> Raster:
     rescaling = _functional_group(file, "PixelValueTransformationSequence")
     values = _rescaled(rescaling, stored)
-    window, curve = _voi(_functional_group(file, "FrameVOILUTSequence"))
+    window, curve = _voi(_functional_group(file, "FrameVOILUTSequence"), stored.dtype.kind == "f")
     if (bits := file.get("BitsStored", 32)) <= 8:
         levels = np.arange(2**bits) - file.PixelRepresentation * 2 ** (bits - 1)
         shown = _rescaled(rescaling, levels)
@@ -94,18 +95,18 @@ def _padding(file: Dataset, stored: NDArray[Any], values: NDArray[Any]) -> NDArr
     return padding
 
 
-def _voi(item: Dataset) -> tuple[tuple[float, ...], Curve | None]:
+def _voi(item: Dataset, has_floats: bool) -> tuple[tuple[float, ...], Curve | None]:
     """The first VOI table or window (C.11.2): its ends, and its curve unless it is a straight line."""
     if item.get("VOILUTSequence") and (table := item.VOILUTSequence[0]).get("LUTData"):
         inputs, outputs = _table(table)
         white = max(2 ** table.LUTDescriptor[2] - 1, outputs.max())
         return (float(inputs[0]), float(inputs[-1])), lambda values: np.interp(values, inputs, outputs / white)
     function = item.get("VOILUTFunction")
-    if function not in ("SIGMOID", "LINEAR_EXACT"):
-        return _linear_window(item), None
     centre, width = _centre_and_width(item)
-    if width <= 0:
-        return (), None
+    # The plain linear window is defined for whole numbers, and leaves nothing of a width of 1 or less.
+    is_exact = function in ("SIGMOID", "LINEAR_EXACT") or width < 1 or (width == 1 and has_floats)
+    if width <= 0 or not is_exact:
+        return _linear_window(item), None
 
     def sigmoid(values: NDArray[Any]) -> NDArray[Any]:
         return 1 / (1 + np.exp(-4 * (values - centre) / width))

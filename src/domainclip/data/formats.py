@@ -65,7 +65,7 @@ def is_image(path: str) -> bool:
     if _LIBRARY_BY_SUFFIX.get(suffix, Library.PYDICOM) is not Library.PYDICOM:
         return suffix != "img" or not unsupported_cause(path)
     try:
-        start = head(path) if Path(path).is_file() else b""
+        start = head(file) if (file := Path(path)).is_file() else b""
     except OSError:
         start = b""  # if its suffix says that it is an image, the reader will name the cause
     if _signed_for(start) is Library.PYDICOM:
@@ -91,9 +91,10 @@ def library_for(path: str, start: bytes) -> Library | None:
     return Library.RASTERIO if is_envi else None
 
 
-def head(path: str | Path) -> bytes:
-    with Path(path).open("rb") as file:
-        return file.read(512)
+def head(path: Path) -> bytes:
+    """A file's first bytes: as many as GDAL looks at to identify a format."""
+    with path.open("rb", buffering=0) as file:
+        return file.read(1024)
 
 
 def _suffix(path: str) -> str:

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from struct import Struct
 from typing import Any
 
 import numpy as np
 import rasterio
 from numpy.typing import NDArray
-from PIL import ExifTags, TiffImagePlugin
+from PIL import ExifTags
 
-from domainclip.data.formats import head
 from domainclip.data.raster import STACK, UNKNOWN_FORMAT, Raster, choose_bands, require_size
 from domainclip.errors import DomainClipError, require
 
@@ -35,14 +35,14 @@ class _Pixels(rasterio.DatasetReader):  # type: ignore[misc]
 
 
 @contextmanager
-def open_raster(path: str) -> Iterator[Any]:
-    """Open a file for its pixels alone."""
-    if b"<VRTDataset" in head(path):
-        require(not _REMOTE_SOURCE.search(Path(path).read_bytes()), "it refers to remote files; download them first")
+def open_raster(path: Path, start: bytes) -> Iterator[Any]:
+    """Open a file that begins with `start`, for its pixels alone."""
+    if b"<VRTDataset" in start:
+        require(not _REMOTE_SOURCE.search(path.read_bytes()), "it refers to remote files; download them first")
     # GDAL would list the whole folder for each file, to look for sidecars.
     with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True):
         try:
-            file = _Pixels(str(Path(path).absolute()), driver=_DRIVERS.split())
+            file = _Pixels(str(path.absolute()), driver=_DRIVERS.split())
         except rasterio.RasterioIOError as error:
             raise DomainClipError(f"{UNKNOWN_FORMAT}: {error}") from error
         with file:
@@ -114,19 +114,20 @@ def _channel_pages(file: Any) -> list[str]:
     if len(pages) < 2:
         return []
     description = file.tags().get("TIFFTAG_IMAGEDESCRIPTION", "")
-    sizes = dict(re.findall(r"\b(channels|slices|frames|Size[CZT])=[\"']?(\d+)", description))
-    require(file.count == 1 and [size for size in map(int, sizes.values()) if size > 1] == [len(pages)], STACK)
-    require(int(sizes.get("channels") or sizes.get("SizeC") or 1) > 1, STACK)
+    sizes = re.findall(r"\b(channels|slices|frames|Size[CZT])=[\"']?(\d+)", description)
+    axes = {name: int(size) for name, size in sizes if int(size) > 1}
+    require(file.count == 1 and axes in ({"channels": len(pages)}, {"SizeC": len(pages)}), STACK)
     return pages
 
 
 def _orientation(path: str) -> int:
-    """The orientation tag of a TIFF file, which GDAL does not report."""
+    """The orientation tag of a TIFF file. GDAL does not report it, and Pillow takes long to parse all the tags."""
     with Path(path).open("rb") as file:
-        start = file.read(8)
-        if b"*" not in start[:4]:
-            return 1  # BigTIFF, which cameras and scanners do not write
-        tags = TiffImagePlugin.ImageFileDirectory_v2(start)
-        file.seek(tags.next)
-        tags.load(file)
-        return tags.get(ExifTags.Base.Orientation, 1)
+        start = file.read(16)
+        order = "<" if start.startswith(b"II") else ">"
+        # The first directory's offset, its number of entries, and an entry's tag and value, in BigTIFF or in TIFF.
+        layouts = ("8xQ", "Q", "H10xH6x") if b"+" in start[:4] else ("4xI", "H", "H6xH2x")
+        offset, count, entry = (Struct(order + layout) for layout in layouts)
+        file.seek(*offset.unpack_from(start))
+        (entries,) = count.unpack(file.read(count.size))
+        return dict(entry.iter_unpack(file.read(entries * entry.size))).get(ExifTags.Base.Orientation, 1)
