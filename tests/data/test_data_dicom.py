@@ -52,6 +52,11 @@ def test_windows_agree_with_pydicom(tmp_path, function, width):
     assert_grey(path, expected)
 
 
+def test_a_window_narrower_than_one_unit(tmp_path):
+    rescaling = {"RescaleSlope": 0.0001, "RescaleIntercept": 0}
+    assert_grey(save_dicom(tmp_path / "a", RAMP, WindowCenter=0.25, WindowWidth=0.5, **rescaling), RAMP / 5000)
+
+
 @pytest.mark.parametrize("encoding", ["US", "OW"])
 @pytest.mark.parametrize("bits", [8, 12, 16])
 def test_a_voi_table_comes_before_a_window(tmp_path, bits, encoding):
@@ -128,9 +133,10 @@ def test_compressed_files_decode_unless_truncated(tmp_path, syntax):
 @pytest.mark.parametrize("syntax", [uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless])
 def test_compressed_colour_and_signed_values(tmp_path, syntax):
     np.testing.assert_array_equal(ImageReader()(save_compressed(tmp_path / "a", syntax, COLOURS, 8, "RGB")), COLOURS)
-    twos_complement = (RAMP + 2048) % 4096
+    bits = 16 if syntax == uid.JPEGLSLossless else 12  # that encoder always writes 16
+    twos_complement = ((RAMP.astype(int) - 2048) % 2**bits).astype(np.uint16)
     window = {"WindowCenter": 0, "WindowWidth": 4096, "PixelRepresentation": 1}
-    assert_grey(save_compressed(tmp_path / "a", syntax, twos_complement, 12, **window), RAMP / 4095)
+    assert_grey(save_compressed(tmp_path / "a", syntax, twos_complement, bits, **window), RAMP / 4095)
 
 
 def test_slices_keep_their_windows_and_lend_one_to_a_slice_without(tmp_path):

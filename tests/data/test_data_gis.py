@@ -1,5 +1,6 @@
 """TIFF, JPEG 2000 and the GIS formats."""
 
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -73,9 +74,25 @@ def test_lossy_tiles(tmp_path, options):
     np.testing.assert_allclose(np.mean(ImageReader()(path), axis=(0, 1)), (50, 100, 200), atol=2)
 
 
-@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGBA"])
-def test_tiffs_look_as_they_do_in_pillow(tmp_path, mode):
-    (image := Image.fromarray(RGB).convert(mode)).save(path := tmp_path / "a.tif")
+@pytest.mark.parametrize(("suffix", "options", "types", "counts"), FORMATS[:-1])
+def test_a_truncated_file_is_refused(tmp_path, suffix, options, types, counts):
+    values = np.random.default_rng(0).integers(0, 256, (128, 128, counts[0])).astype(types[0])
+    path = save_raster(tmp_path / f"a.{suffix}", values, **options)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(DomainClipError, match=r"truncated|damaged"):
+        ImageReader((), (0, 255))(path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+@pytest.mark.parametrize("name", ["caf\udce9.tif", "zip:a.zip!b?c#d.tif"])
+def test_any_file_name(tmp_path, name):
+    Image.fromarray(RGB).save(tmp_path / name)
+    np.testing.assert_array_equal(ImageReader()(tmp_path / name), RGB)
+
+
+@pytest.mark.parametrize("name", ["1.tif", "L.tif", "LA.tif", "P.tif", "RGBA.tif", "RGBA.jp2", "YCbCr.jp2", "CMYK.jp2"])
+def test_colour_modes(tmp_path, name):
+    (image := Image.fromarray(RGB).convert(name[:-4])).save(path := tmp_path / name)
     np.testing.assert_array_equal(ImageReader()(path), image.convert("RGB"))
 
 

@@ -56,7 +56,7 @@ def _from_file(path: Path, bands: Sequence[int], revision: int) -> Image.Image |
         with gis.open_raster(path, start) as file:
             # Revision 1 read these with Pillow, which rescales their values, and its models' ranges reflect that.
             if not (revision == 1 and file.driver in ("JP2OpenJPEG", "PNM") and file.dtypes[0] != "uint8"):
-                return gis.read_whole(file, bands, revision)
+                return gis.read_whole(file, path, bands, revision)
     try:
         with Image.open(path) as image:
             _require_one_picture(image)

@@ -21,11 +21,13 @@ _SIGNATURES = {
     # DICOM comes first, because its preamble may be a TIFF header. Without a header, it starts at group 2 or 8.
     Library.PYDICOM: rb".{128}DICM|(\x02\0|\x08\0|\0\x08).*1\.2\.840\.10008\.",
     Library.RASTERIO: (
-        rb"II[*+]\0|MM\0[*+]|\0{3}\x0cjP  |\xffO\xffQ|\s*<VRTDataset|EHFA_HEADER|NITF0|(?i:ncols) +\d"
+        rb"II[*+]\0|MM\0[*+]|\xffO\xffQ|\s*<VRTDataset|EHFA_HEADER|NITF0|(?i:ncols) +\d"
+        # JPEG 2000, unless its colour space is CMYK or sYCC, which GDAL does not convert.
+        rb"|\0{3}\x0cjP  (?!.*colr\x01..\0{3}[\x0c\x12])"
         # PNG, PGM and PPM of more than 8 bits, whose values Pillow would cut or rescale.
         rb"|\x89PNG.{20}\x10|P[56](\s+(#[^\n]*\s+)?\d+){2}\s+(\d{4,5}|511)\s"
     ),
-    Library.PILLOW: rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM.{4}\0{4}|RIFF.{4}WEBP|.{4}ftypavi[fs]",
+    Library.PILLOW: rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM.{4}\0{4}|RIFF.{4}WEBP|.{4}ftypavi[fs]|\0{3}\x0cjP  ",
 }
 _LIBRARY_BY_SUFFIX = {suffix: library for library, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 IMAGE_SUFFIXES = frozenset(_LIBRARY_BY_SUFFIX)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from struct import Struct
 from typing import Any
@@ -18,6 +18,7 @@ from domainclip.errors import DomainClipError, require
 # GDAL's other drivers include some that fetch from a server whatever a file names.
 _DRIVERS = "GTiff JP2OpenJPEG PNG PNM VRT HFA NITF ENVI EHdr AAIGrid DTED SRTMHGT SAGA"
 _REMOTE_SOURCE = re.compile(rb"<Source(Filename|Dataset)[^>]*>[^<]*(://|/vsi(?!zip|tar|gzip))", re.IGNORECASE)
+_NOT_UNICODE = re.compile("[\udc80-\udcff]")
 _RGB = ("red", "green", "blue")
 _FILLER_WORDS = {"b", "band", "channel", "nm", "reflectance", "sr", "toa", "um"}  # as in "SR_B4 (red, 665 nm)"
 # For each TIFF orientation: whether to mirror left and right, and the quarter turns to the left that follow.
@@ -39,20 +40,23 @@ def open_raster(path: Path, start: bytes) -> Iterator[Any]:
     """Open a file that begins with `start`, for its pixels alone."""
     if b"<VRTDataset" in start:
         require(not _REMOTE_SOURCE.search(path.read_bytes()), "it refers to remote files; download them first")
-    # GDAL would list the whole folder for each file, to look for sidecars.
-    with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True):
+    with ExitStack() as stack:
+        # GDAL would list the whole folder for each file, to look for sidecars.
+        stack.enter_context(rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True))
+        name = str(path.absolute())
+        if _NOT_UNICODE.search(name):  # rasterio takes only UTF-8 names, and old archives unpack to others
+            name = stack.enter_context(rasterio.MemoryFile(path.read_bytes())).name
         try:
-            file = _Pixels(str(path.absolute()), driver=_DRIVERS.split())
+            file = stack.enter_context(_Pixels(name, driver=_DRIVERS.split()))
         except rasterio.RasterioIOError as error:
             raise DomainClipError(f"{UNKNOWN_FORMAT}: {error}") from error
-        with file:
-            yield file
+        yield file
 
 
-def read_whole(file: Any, bands: Sequence[int], revision: int) -> Raster:
+def read_whole(file: Any, path: Path, bands: Sequence[int], revision: int) -> Raster:
     require_size(file.width, file.height)
     raster, _ = read_window(file, bands, revision)
-    if file.driver == "GTiff" and (steps := _UPRIGHT.get(_orientation(file.name))):
+    if file.driver == "GTiff" and (steps := _UPRIGHT.get(_orientation(path))):
         mirror, turns = steps
         return raster._replace(values=np.rot90(raster.values[:, ::-1] if mirror else raster.values, turns))
     return raster
@@ -79,6 +83,9 @@ def read_window(file: Any, bands: Sequence[int], revision: int, window: Any = No
 
 
 def _read(file: Any, numbers: list[int], window: Any) -> NDArray[Any]:
+    if file.driver == "ENVI" and file.tags(ns="ENVI").get("file_compression") != "1":  # GDAL would pad it with zeros
+        size = file.width * file.height * file.count * np.dtype(file.dtypes[0]).itemsize
+        require(Path(file.name).stat().st_size >= size, "it is truncated")
     try:
         return np.moveaxis(file.read(numbers, window=window), 0, -1)
     except rasterio.RasterioIOError as error:
@@ -120,9 +127,9 @@ def _channel_pages(file: Any) -> list[str]:
     return pages
 
 
-def _orientation(path: str) -> int:
+def _orientation(path: Path) -> int:
     """The orientation tag of a TIFF file. GDAL does not report it, and Pillow takes long to parse all the tags."""
-    with Path(path).open("rb") as file:
+    with path.open("rb") as file:
         start = file.read(16)
         order = "<" if start.startswith(b"II") else ">"
         # The first directory's offset, its number of entries, and an entry's tag and value, in BigTIFF or in TIFF.
