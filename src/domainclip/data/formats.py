@@ -67,7 +67,7 @@ def is_image(path: str) -> bool:
     if _LIBRARY_BY_SUFFIX.get(suffix, Library.PYDICOM) is not Library.PYDICOM:
         return suffix != "img" or not unsupported_cause(path)
     try:
-        start = head(file) if (file := Path(path)).is_file() else b""
+        start = head(path) if Path(path).is_file() else b""
     except OSError:
         start = b""  # if its suffix says that it is an image, the reader will name the cause
     if _signed_for(start) is Library.PYDICOM:
@@ -93,9 +93,9 @@ def library_for(path: str, start: bytes) -> Library | None:
     return Library.RASTERIO if is_envi else None
 
 
-def head(path: Path) -> bytes:
+def head(path: str | Path) -> bytes:
     """A file's first bytes: as many as GDAL looks at to identify a format."""
-    with path.open("rb", buffering=0) as file:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path is slow to build)
         return file.read(1024)
 
 
