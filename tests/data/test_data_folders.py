@@ -133,7 +133,13 @@ def test_a_part_without_labels_is_left_out(tmp_path, unlabelled, caplog):
 
 
 @pytest.mark.parametrize(
-    "folders", [["train", "test"], ["seg_train/seg_train", "seg_test/seg_test"], ["fold1/a", "fold2/a"]]
+    "folders",
+    [
+        ["train", "test"],
+        ["train", "test", "extra"],
+        ["seg_train/seg_train", "seg_test/seg_test"],
+        ["fold1/a", "fold2/a"],
+    ],
 )
 def test_parts_and_batches_are_no_classes(tmp_path, folders):
     with pytest.raises(DomainClipError, match="has no labels"):
@@ -186,7 +192,7 @@ def test_masks_are_left_out_and_counted(tmp_path, caplog, image, masks):
 
 
 def test_a_photo_of_a_mask_is_kept(tmp_path):
-    files = [f"{label}/{n}_{label}.jpg" for label in ("mask", "bare") for n in range(4)]
+    files = [f"{start}{n}.jpg" for start in ("mask/", "mask/mask_", "bare/", "bare/no_mask_x") for n in range(2)]
     assert sum(sizes(load(write(tmp_path, {name: picture(name) for name in files})))) == 8
 
 

@@ -1,5 +1,4 @@
 import json
-import logging
 from pathlib import Path
 
 import pytest
@@ -127,6 +126,7 @@ RIGHT = {n: CLASSES[n % 2] for n in range(12)}
         ("id,breed", "{n},{c}", "train/{n}.jpg"),
         ("lesion_id,image_id,dx,dx_type,age,dataset", "L{n},I{n},{c},histo,7,vienna", "part_{half}/I{n}.jpg"),
         ("image,field,water,UNK", "{n},{other}.0,{k}.0,0.0", "{n}.jpg"),
+        ("image,field,water", "{n},{other}.000e+00,{k}.000e+00", "{n}.jpg"),
         ("filename, field, water", "{n}.jpg, {other}, {k}", "{n}.jpg"),
         (",Filename,Label,ClassName", "{n},{c}/{n}.jpg,{k},{c}", "{c}/{n}.jpg"),
         ("file,target,diagnosis", "{n}.jpg,{k},{c}", "{n}.jpg"),
@@ -151,7 +151,7 @@ def test_tables_as_data_sets_ship_them(tmp_path, header, row, pattern):
     [
         ("metadata.jsonl", rows("", '{{"file_name": "{n}.jpg", "label": "{c}"}}')),
         ("labels.json", rows("", '{{"file_name": "{n}.jpg", "labels": ["{c}"]}}')),
-        ("labels.json", json.dumps([{"image": f"{n}.jpg", "class": c} for n, c in RIGHT.items()], indent=1).encode()),
+        ("labels.jsonl", json.dumps([{"image": f"{n}.jpg", "class": c} for n, c in RIGHT.items()], indent=1).encode()),
         ("labels.json", json.dumps({f"{n}.jpg": c for n, c in RIGHT.items()}).encode()),
         ("train.txt", rows("", "{n}.jpg {c}")),
     ],
@@ -287,6 +287,7 @@ def test_a_table_of_volumes_is_refused_by_name(tmp_path, row):
 class TestTablesInAFolder:
     def test_a_competition(self, tmp_path, caplog):
         files = {"train.csv": rows("id,label", "{n},{c}"), "test.csv": rows("id", "{n}"), "labels.txt": b"a b\nc d"}
+        files["train_tfrecords/0.tfrec"] = b"records"
         files["sample_submission.csv"] = rows("id,label", "{n},field")
         write(tmp_path, images("train_images/{n}.jpg") | pictures(["test_images"], 12) | files)
         assert prompts_by_number(load(tmp_path)) == prompts_by_number(load(tmp_path / "train.csv")) == RIGHT
@@ -309,12 +310,16 @@ class TestTablesInAFolder:
         split = load(write(tmp_path, images("Input/I{n}.jpg") | {"GroundTruth.csv": truth, "Metadata.csv": notes}))
         assert (prompts_by_number(split), len(set(split.groups.values()))) == (RIGHT, 3)
 
+    def test_images_that_are_shipped_twice(self, tmp_path):
+        write(tmp_path, images("images_part_{half}/I{n}.jpg") | images("copy/I{n}.jpg"))
+        write(tmp_path, {"metadata.csv": rows("image_id,dx", "I{n},{c}"), "pixels.csv": rows("p0,p1,label", "1,2,{k}")})
+        assert prompts_by_number(load(tmp_path)) == RIGHT
+
     def test_patient_folders_are_no_classes_when_a_table_labels_them(self, tmp_path):
         write(tmp_path, images("p{p}/{n}.jpg") | {"labels.csv": rows("path,label", "p{p}/{n}.jpg,{c}")})
         assert prompts_by_number(load(tmp_path)) == RIGHT
 
     def test_class_folders_keep_their_labels_and_gain_the_patients(self, tmp_path, caplog):
-        caplog.set_level(logging.INFO, "domainclip")
         write(tmp_path, images("{c}/{n}.jpg") | {"notes.csv": rows("file,category,patient", "{n}.jpg,k{p},P{p}")})
         split = load(tmp_path)
         assert (prompts_by_number(split), len(set(split.groups.values()))) == (RIGHT, 3)

@@ -14,6 +14,7 @@ from domainclip.errors import require
 PATIENT_FOLDER = re.compile(r"(patient|subject|participant|case|sub)[ _-]?(id)?[ _-]?\d+", re.IGNORECASE)
 # Folders that only hold things, and so name neither a class nor a group.
 _WRAPPER = re.compile(r"images?|imgs?|data|dataset|files|scans|slices|dicom|dcm|png|jpe?g|tiff?", re.IGNORECASE)
+_STORE = re.compile(r"\d|image|img|photos|pictures|thumb|tiles|patches|chips|original|resized", re.IGNORECASE)
 _BATCH = re.compile(r"(.*[ _-])?(images?|imgs?|part|batch|fold)[ _-]?\d+", re.IGNORECASE)
 
 
@@ -73,7 +74,7 @@ def read_folders(root: Path, images: Images) -> Layout:
 
 def may_be_no_class(name: str) -> bool:
     """Whether a folder's name could as well be that of a patient, a batch or a store of images."""
-    return bool(re.search(r"\d|image|img", name, re.IGNORECASE) or _WRAPPER.fullmatch(name) or part_named(name))
+    return bool(_STORE.search(name) or _WRAPPER.fullmatch(name) or part_named(name))
 
 
 def _class_homes(top: Path, children: dict[Path, list[Path]]) -> dict[Path, str]:
@@ -92,7 +93,7 @@ def _class_homes(top: Path, children: dict[Path, list[Path]]) -> dict[Path, str]
             homes[home] = part
     if len(homes) == 1:  # the other parts have no labels
         return dict.fromkeys(homes, "") if are_all_parts or "train" in homes.values() else {top: ""}
-    return homes if homes or are_all_parts or len(parts) > 2 else {top: ""}
+    return homes if homes or are_all_parts or "train" in parts.values() else {top: ""}
 
 
 def _wraps(folder: Path) -> bool:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from domainclip.data.digests import content_digests
 from domainclip.data.formats import IMAGE_SUFFIXES
 from domainclip.data.listing import Entry, examples, files_below, first_unsupported
 from domainclip.data.masks import without_masks
@@ -24,8 +25,11 @@ def locate(entries: Sequence[Entry], folder: Path, table: Path) -> list[str]:
         unsupported = first_unsupported(files_below(folder)[1]) if len(missing) == len(entries) else ""
         count = f"{len(missing):,} of the {len(entries):,} images that {table} lists"
         raise DomainClipError(unsupported or f"{count} are not in {folder} or below it: {examples(missing)}. {_HINT}")
+    # Some data sets ship each image twice. Between identical files, the choice does not matter.
+    rivals = [path for found in matches if len(found) > 1 for path in found]
+    digests = dict(zip(rivals, content_digests(table, rivals), strict=True))
     for entry, found in zip(entries, matches, strict=True):
-        if len(found) > 1:
+        if len(found) > 1 and len({digests[path] for path in found}) > 1:
             raise DomainClipError(f"{table} lists {entry.path}, which could be {examples(found)}. {_HINT}")
     unsupported = first_unsupported(found[0] for found in matches[:_PROBES])
     require(not unsupported, unsupported)

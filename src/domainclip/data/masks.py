@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image
@@ -19,31 +20,40 @@ _MOST_MASK_COLOURS = 32
 def without_masks(images: Images) -> Images:
     """The images that are no masks. A name alone never decides, because `mask` may be a class."""
     children = subfolders(images)
+    mask_folders = {found for parent in images for found in _mask_folders_in(parent, children, images)}
     kept: Images = {}
     masks: list[str] = []
-    mask_folders: set[Path] = set()
-    for number, (folder, paths) in enumerate(images.items()):  # a folder comes before those within it
-        if number and (folder.parent in mask_folders or _holds_masks(folder, children[folder.parent], images)):
-            mask_folders.add(folder)
+    for folder, paths in images.items():  # a folder comes before those within it
+        if folder in mask_folders:
+            mask_folders.update(children[folder])
             masks += paths
         else:
             beside = _masks_among(paths)
+            if _MASK_WORD.search(folder.name):  # in the class `with_mask`, `mask_7.jpg` is likely a photo
+                beside = set(filter(_looks_like_mask, beside))
             kept[folder] = [path for path in paths if path not in beside] if beside else paths
             masks += sorted(beside)
     note_left_out(masks, "masks")
     return kept
 
 
-def _holds_masks(folder: Path, siblings: list[Path], images: Images) -> bool:
-    """True for `masks` beside `images`, and for a folder of such a name whose files look like masks."""
-    owner = _before(_MASK, folder)
-    if owner is None:
-        return False
-    if any(_before(_IMAGE, sibling) in ("", owner) for sibling in siblings):
-        return True
-    has_originals = images[folder.parent] or any(_before(_MASK, sibling) is None for sibling in siblings)
-    first = next((paths[0] for below, paths in images.items() if paths and below.is_relative_to(folder)), "")
-    return bool(has_originals and first) and _looks_like_mask(first)
+def _mask_folders_in(parent: Path, children: dict[Path, list[Path]], images: Images) -> Iterator[Path]:
+    """Of the folders named like masks, those that are beside their images or whose first file looks like a mask."""
+    suspects = {folder: owner for folder in children[parent] if (owner := _before(_MASK, folder)) is not None}
+    if not suspects:
+        return
+    image_owners = {_before(_IMAGE, folder) for folder in children[parent]}
+    stems = {Path(path).stem for path in images[parent]}
+    has_originals = stems or len(suspects) < len(children[parent])
+
+    def first_in(folder: Path) -> str:
+        return images[folder][0] if images[folder] else next(filter(None, map(first_in, children[folder])), "")
+
+    for folder, owner in suspects.items():
+        first = first_in(folder)
+        is_beside_images = image_owners & {"", owner} or (not owner and Path(first).stem in stems)
+        if is_beside_images or (has_originals and _looks_like_mask(first)):
+            yield folder
 
 
 def _before(ending: str, folder: Path) -> str | None:

@@ -32,7 +32,7 @@ def group_key(name: str) -> str:
 
 def words(name: str) -> list[str]:
     """The words and numbers in a name, in lower case: `TrainSet_2` has `train`, `set` and `2`."""
-    return re.findall(r"[^\W\d_]+|\d+", _CAMEL_HUMP.sub(" ", name).lower())
+    return re.findall(r"[^\W\d_]+|\d+", _CAMEL_HUMP.sub(" ", unicodedata.normalize("NFKC", name)).lower())
 
 
 def readable(label: str) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from domainclip.data.listing import PARTS
 from domainclip.data.partition import Item
@@ -12,8 +12,9 @@ logger = logging.getLogger(__name__)
 _MOST_CLASSES = 12
 
 
-def log_overview(labels: Sequence[str], items: list[Item], parts: Sequence[list[Item]], keeps_groups: bool) -> None:
+def log_overview(names: Mapping[str, str], items: list[Item], parts: Sequence[list[Item]], keeps_groups: bool) -> None:
     """Log the classes and the groups among all `items`, and the sizes of the `parts` that the run uses."""
+    labels = [f"{label}={name}" if label.isdigit() and name != label else label for label, name in names.items()]
     counts = Counter(item.label for item in items)
     classes = ", ".join(f"{label} ({counts[number]:,})" for number, label in enumerate(labels[:_MOST_CLASSES]))
     if rest := [counts[number] for number in range(_MOST_CLASSES, len(labels))]:

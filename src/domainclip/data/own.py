@@ -60,20 +60,21 @@ def _read_folder(root: Path, options: TableOptions) -> Listing:
     for fault in files.faults:
         logger.warning("A table is not used. %s", fault)
     if files.labelled:
-        logger.info("The labels are the folders' names. To use those in %s, give that file.", files.labelled[0].file)
+        logger.warning("The labels are the folders' names. To use those in %s, give that file.", files.labelled[0].file)
     return _with_groups(listing_of(root, layout.entries, layout.places), files.tables)
 
 
 def _are_classes(layout: Layout, tables: list[Table]) -> bool:
     """Folders with names such as `images_1` or `p07` are classes only if the tables agree."""
-    if len(layout.places) < 2:
+    filled = {entry.label for entry in layout.entries}
+    if len(filled) < 2:
         return False
-    if not all(map(may_be_no_class, layout.places)):
+    if 2 * sum(map(may_be_no_class, filled)) <= len(filled):
         return True
     folder_of = {entry.path: entry.label for entry in layout.entries}
     pairs = {(folder_of[r.path], r.label) for table in tables for r in table.rows_found() if r.path in folder_of}
     is_renaming = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
-    return is_renaming or {(label, label) for label in layout.places} <= pairs
+    return is_renaming or {(label, label) for label in filled} <= pairs
 
 
 def _from_tables(root: Path, files: LabelFiles, images: Images) -> Listing:

@@ -151,7 +151,7 @@ def _cells(page: Any) -> list[Row]:
 def _read_json(file: Path) -> Sheet:
     """One object on each line, a list of objects, or one object that maps paths to labels."""
     lines = list(_lines(file))
-    is_whole = file.suffix.lower() == ".json" and not all(re.match(r"\s*(\{.*\}\s*)?$", text) for text in lines)
+    is_whole = not re.fullmatch(r"\s*\{.*\}\s*", next(filter(str.strip, lines), "{}"))
     records: list[tuple[int, Any]] = []
     for line, text in enumerate(["".join(lines)] if is_whole else lines, 1):
         try:

@@ -20,7 +20,7 @@ from domainclip.errors import DomainClipError, require
 logger = logging.getLogger(__name__)
 
 _GAP = re.compile(r"nan|null|#n/?a|n/a|<na>|#\S+[!?]", re.IGNORECASE)
-_WHOLE_NUMBER = re.compile(r"^(-?\d+)[.,]00?$")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)([.,]00?|[.,]0+[eE]\+?0+)$")
 _ROWS_TO_RECOGNISE = 20
 _ONE_LABEL = "Each image takes exactly one label; multi-label data is not supported"
 
@@ -167,7 +167,7 @@ def _columns(header: list[str], rows: list[Row]) -> list[Column]:
 
 
 def _values(cells: list[str]) -> list[str]:
-    """Undo what spreadsheets and pandas do to gaps, and to the whole numbers in a column with gaps."""
+    """Undo what spreadsheets, pandas and NumPy do to gaps and to whole numbers."""
     changed = dict.fromkeys(filter(_GAP.fullmatch, cells), "")
     changed |= {match[0]: match[1] for match in filter(None, map(_WHOLE_NUMBER.match, cells))}
     return [changed.get(cell, cell) for cell in cells] if changed else cells
