@@ -72,6 +72,9 @@ def test_patients_in_folders(tmp_path, pattern):
         ("study_id,Subject", "trial{site},{p}"),
         ("study_id,lesion_id", "TRIAL,{p}"),
         ("patient_id,lesion_id", ",L{p}"),
+        ("case_id,lesion_id", "{n},L{p}"),
+        ("case_id,lesion_id", "{p},1"),
+        ("Patient No.", "{p}"),
         ("slide_id,lesion_id", "S{half},L{p}"),
     ],
 )

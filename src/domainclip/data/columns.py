@@ -13,7 +13,7 @@ from domainclip.data.parts import part_named
 from domainclip.data.sheets import IMAGE_NAME, NoLabelFile
 from domainclip.errors import DomainClipError, require
 
-# Patterns of headings, as `name_key` spells them. A heading that matches an earlier pattern wins.
+# Patterns of headings, as `_key` spells them. A heading that matches an earlier pattern wins.
 _PATHS = (
     "path",
     "filepath|imagepath|file|filename|image",
@@ -30,7 +30,7 @@ _PARTS = ("split", "subset")
 _POSSIBLE_PARTS = "set|dataset|partition|part|usage|phase|splitname|traintest|fold"  # if their cells name parts
 _ID = "(u?id|instanceuid|no|nr|num|number|code|name)"
 _PEOPLE = (f"patient{_ID}?|pid|patid|mrn", f"(subject|participant|person){_ID}?", "group(id)?")
-# The first of these that a table has is its main group. Any other must lie within that.
+# The first of these that a table has is its main group. The others are checked against it.
 _MAIN_GROUPS = (*_PEOPLE, f"case{_ID}?")
 _OTHER_GROUPS = (
     "scene|slide|slidename|accession(no|number)"
@@ -59,10 +59,10 @@ class TableOptions:
 
     def rate(self, headings: list[str]) -> int:
         """How many of the two needed headings, those of the paths and the labels, are among these."""
-        keys = [name_key(heading) for heading in headings]
+        keys = [_key(heading) for heading in headings]
         wanted = ((self.path, _PATHS + _IDS), (self.label, _LABELS))
         return sum(
-            any(key == name_key(given) if given else re.fullmatch("|".join(patterns), key) for key in keys)
+            any(key == _key(given) if given else re.fullmatch("|".join(patterns), key) for key in keys)
             for given, patterns in wanted
         )
 
@@ -74,7 +74,7 @@ class Column:
 
     @property
     def key(self) -> str:
-        return name_key(self.heading)
+        return _key(self.heading)
 
     @property
     def is_numeric(self) -> bool:
@@ -132,7 +132,7 @@ class Columns:
         if not heading:
             return []
         found = [column for column in self.all if column.heading == heading]
-        found = found or [column for column in self.all if column.key == name_key(heading)]
+        found = found or [column for column in self.all if column.key == _key(heading)]
         require(
             found, f"{_flag(role)} is {heading!r}, but the columns of {self.file} are: {self.headings}.", NoLabelFile
         )
@@ -173,8 +173,11 @@ class Columns:
         def is_group(column: Column) -> bool:
             if column is main or column.key == "group":
                 return True
-            is_cohort = column.key.startswith("study") and len(set(column.cells)) == 1
-            return not is_cohort and (main is None or column.determines(main))
+            is_constant = len(set(column.cells)) == 1
+            if main is None:
+                return not (is_constant and column.key.startswith("study"))
+            holds_cases = main.key.startswith("case") and not is_constant and main.determines(column)
+            return holds_cases or column.determines(main)
 
         return list(filter(is_group, found))
 
@@ -218,6 +221,11 @@ def group_names(columns: Sequence[Column]) -> list[tuple[str, ...]]:
         return [names[cell] if cell and cell.upper() != "NA" else () for cell in column.cells]
 
     return [sum(names, ()) for names in zip(*map(names_in, columns), strict=True)]
+
+
+def _key(heading: str) -> str:
+    """A heading without case, spaces or punctuation: `Patient No.` is `patientno`."""
+    return re.sub(r"[\W_]", "", name_key(heading)) or heading
 
 
 def _flag(role: str) -> str:

@@ -75,7 +75,7 @@ def _looks_like_mask(path: str) -> bool:
 def _masks_among(paths: list[str]) -> set[str]:
     """The files such as `7_mask.png` or `7_mask_2.png` whose image, `7.jpg` or `7_image.jpg`, is in the same folder."""
     names = [path.rpartition(os.sep)[2] for path in paths]
-    if not _MASK_WORD.search("\n".join(names)):
+    if not re.search(_MASK, "\n".join(names).lower()):  # quickly settles most folders
         return set()
     stems = {path: Path(name).stem.casefold() for path, name in zip(paths, names, strict=True)}
     originals = {_without(_IMAGE_WORD, stem) for stem in stems.values() if not _MASK_WORD.search(stem)}

@@ -20,7 +20,8 @@ from domainclip.errors import DomainClipError, require
 logger = logging.getLogger(__name__)
 
 _GAP = re.compile(r"nan|null|#n/?a|n/a|<na>|#\S+[!?]", re.IGNORECASE)
-_WHOLE_NUMBER = re.compile(r"(-?\d+)([.,]00?|[.,]0+[eE]\+?0+)$")
+# Such as 7.0, 1.000e+00 and 0E-01.
+_WHOLE_NUMBER = re.compile(r"(-?\d+)([.,]00?|[.,]0+e\+0+|(?<=^0)([.,]0+)?e[+-]\d+)$", re.IGNORECASE)
 _ROWS_TO_RECOGNISE = 20
 _ONE_LABEL = "Each image takes exactly one label; multi-label data is not supported"
 
