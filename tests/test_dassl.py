@@ -97,6 +97,16 @@ def test_an_extension_trains_on_a_data_set_of_the_host(host, host_arguments, tmp
     assert list(results(tmp_path / "run")["per_class_accuracy"]) == list(COLOURS)
 
 
+def test_a_run_of_format_1_on_a_data_set_of_the_host_is_still_its_own(host, host_arguments, tmp_path):
+    write_images(tmp_path / "dtd/images")
+    arguments = host_arguments("Blend", tmp_path / "run", "--root", tmp_path, **{"DATASET.NAME": "DescribableTextures"})
+    show = "f = dassl_plugin._format_1_fingerprint; dassl_plugin._format_1_fingerprint = lambda s: print('was', f(s))"
+    former = host(arguments, show).partition("\nwas ")[2].split()[0]
+    identity = json.loads((file := tmp_path / "run/run.json").read_text())["identity"]
+    file.write_text(json.dumps({"format": 1, "identity": identity | {"the data's fingerprint": former}}))
+    assert "Training has already finished" in host(arguments)
+
+
 def test_the_hosts_maple_trains_on_our_data_and_we_read_its_checkpoint(host, mended, tmp_path):
     write_images(tmp_path / "custom", per_class=4, colours={name: COLOURS[name] for name in ("sand", "snow")})
     common = ["--root", tmp_path, "--seed", 1, "--trainer", "MaPLe", "--config-file", MAPLE_CONFIG]
