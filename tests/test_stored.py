@@ -1,7 +1,8 @@
 """What version 0.2.0 stored, in format 1, still opens and gives what it gave then.
 
 The archive holds a tiny CLIP, a tiny encoder and 24 images; a finished run of every trainer; two runs that were
-stopped after three of their six steps; and a folder of `domainclip fit`. It must never be made again.
+stopped after three of their six steps; and a folder of `domainclip fit`. A second archive has a finished and a
+half-finished run on 16-bit images, one of them with a cloud. Neither may ever be made again.
 """
 
 import csv
@@ -29,8 +30,9 @@ with tarfile.open(ARCHIVE) as archive:
 
 @pytest.fixture(autouse=True)
 def stored(tmp_path, monkeypatch):
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(tmp_path / "stored", filter="data")
+    for path in ARCHIVE.parent.glob("format1*.tar.xz"):
+        with tarfile.open(path) as archive:
+            archive.extractall(tmp_path / "stored", filter="data")
     monkeypatch.chdir(tmp_path / "stored")
 
 
@@ -67,6 +69,15 @@ def test_a_half_finished_run_ends_as_the_finished_one(name):
     launch(spec_of(f"runs/{name}", folder := f"half_finished/{name}"))
     assert "Resuming after step 3 of 6" in Path(folder, "log.txt").read_text()
     torch.testing.assert_close(values(folder), values(f"runs/{name}"), atol=2e-3, rtol=1e-2)
+
+
+@pytest.mark.parametrize("folder", ["deep/finished", "deep/half_finished"])
+def test_a_run_goes_on_with_the_value_range_that_it_began_with(folder):
+    expected, reader = predictions("deep/finished"), domainclip.load("deep/finished").reader
+    run = launch(spec_of("deep/finished", folder))
+    assert run.learner.batches.reader == reader
+    assert [(path, label, share.expected) for path, label, share in predictions(folder)] == expected
+    assert launch(spec_of("deep/finished", "new")).learner.batches.reader.value_range[1] < reader.value_range[1] / 2
 
 
 def test_a_finished_run_stays_finished_and_can_be_evaluated_again():

@@ -27,8 +27,9 @@ from domainclip.data.batches import Batch
 from domainclip.data.digests import content_digests
 from domainclip.data.splits import Sample, Split, load_split
 from domainclip.engine.identity import fingerprint_of_parts
+from domainclip.engine.inputs import reader_for
 from domainclip.engine.model_file import find_model
-from domainclip.engine.run import Run, reader_for
+from domainclip.engine.run import Run
 from domainclip.errors import require
 from domainclip.registry import DATASETS, TRAINERS
 from domainclip.settings import GENERAL, LISTING_AND_SPLIT

@@ -15,6 +15,7 @@ from image_files import save_raster
 from PIL import Image
 from rasterio.windows import Window
 
+from domainclip.data.digests import content_digests
 from domainclip.data.images import ImageReader
 from domainclip.errors import DomainClipError
 
@@ -160,3 +161,13 @@ def test_a_model_of_revision_1_keeps_its_reading(tmp_path):
     np.testing.assert_array_equal(reader(save_raster(tmp_path / "a.tif", RGB, ("blue", "green", "red"))), RGB)
     deep = save_raster(tmp_path / "a.jp2", np.full((32, 32, 1), 1000, np.uint16), nbits=15, **LOSSLESS_JP2)
     assert (np.mean(reader(deep)), np.mean(ImageReader((), (0, 3000))(deep))) == (170, 85)
+
+
+def test_a_virtual_rasters_digest_follows_its_source(tmp_path):
+    def digest(level):
+        with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 8, 8, 1, dtype="uint8") as file:
+            file.write(np.full((1, 8, 8), level, "uint8"))
+        rasterio.shutil.copy(tmp_path / "a.tif", tmp_path / "a.vrt", driver="VRT")
+        return content_digests(tmp_path, [str(tmp_path / "a.vrt")])
+
+    assert digest(1) == digest(1) != digest(2)

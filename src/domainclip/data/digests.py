@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from domainclip.errors import DomainClipError
 from domainclip.files import cache_folder, replacing
 from domainclip.progress import progress
 
@@ -42,7 +43,19 @@ def content_digests(root: Path, paths: Sequence[str]) -> list[str]:
         latest = {state.split(" ", 3)[3]: state for state in (*known, *fresh)}
         known |= fresh
         save_index("digests-v1", root, {state: known[state] for path, state in latest.items() if path in current})
-    return digests
+    pairs = zip(paths, digests, strict=True)
+    return [_with_sources(path, digest) if digest and path[-4:].lower() == ".vrt" else digest for path, digest in pairs]
+
+
+def _with_sources(path: str, digest: str) -> str:
+    """A virtual raster only names other files, so its digest has to cover those too."""
+    from domainclip.data.gis import files_behind
+
+    try:
+        sources = content_digests(Path(path), files_behind(path))
+    except (DomainClipError, OSError, RecursionError):  # the image reader will name the cause
+        return digest
+    return hashlib.sha256(" ".join([digest, *sources]).encode()).hexdigest()[:DIGEST_LENGTH]
 
 
 def _digest(path: str) -> str:

@@ -12,6 +12,7 @@ import rasterio
 from numpy.typing import NDArray
 from PIL import ExifTags
 
+from domainclip.data.formats import head
 from domainclip.data.raster import STACK, UNKNOWN_FORMAT, Raster, choose_bands, require_size
 from domainclip.errors import DomainClipError, require
 
@@ -51,6 +52,12 @@ def open_raster(path: Path, start: bytes) -> Iterator[Any]:
         except rasterio.RasterioIOError as error:
             raise DomainClipError(f"{UNKNOWN_FORMAT}: {error}") from error
         yield file
+
+
+def files_behind(path: str) -> list[str]:
+    """The other files that a virtual raster takes its pixels from."""
+    with open_raster(Path(path), head(path)) as file:
+        return [name for name in file.files if name != file.name]
 
 
 def read_whole(file: Any, path: Path, bands: Sequence[int], revision: int) -> Raster:

@@ -21,7 +21,7 @@ from domainclip.tensors import read_weights
 
 logger = logging.getLogger(__name__)
 
-IDENTITY_FORMAT, RESULTS_FORMAT, RESUME_FORMAT = 2, 2, 1
+IDENTITY_FORMAT, RESULTS_FORMAT, RESUME_FORMAT = 2, 2, 2
 _ELSEWHERE = "Choose another output folder"
 
 
@@ -36,6 +36,11 @@ class RunFolder:
         self.about = self.path / "about.txt"
         self.log = self.path / "log.txt"
         self.tensorboard = self.path / "tensorboard"
+
+    @property
+    def holds_training(self) -> bool:
+        """Whether there is a finished or half-finished training to continue from."""
+        return self.model.exists() or self.resume.exists()
 
     @contextmanager
     def claimed(self, identity: Mapping[str, Any], former_data: Collection[str], overwrite: bool) -> Iterator[None]:

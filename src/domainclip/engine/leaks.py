@@ -58,7 +58,7 @@ class Guard:
     """Decides which images of a split are scored. `DATASET.SPLIT_BY file` lets all of them through."""
 
     def __init__(self, cfg: CfgNode, split: Split, reader: ImageReader) -> None:
-        self.split, self.seen = split, Seen()
+        self._split, self.seen = split, Seen()
         self._part, self._is_strict = cfg.TEST.SPLIT, cfg.DATASET.SPLIT_BY == "group"
         self._signatures = Signatures(split, reader)
         self._scored: dict[str, Scored] = {}
@@ -74,14 +74,14 @@ class Guard:
             "their near-copies. Set DATASET.NUM_SHOTS, or DATASET.SPLIT_BY file to do without that check.",
         )
         self.seen = Seen(
-            frozenset(self.split.digests[sample.path] for sample in samples),
-            frozenset(digest for sample in remembered for digest in _group_digests(sample, self.split)),
+            frozenset(self._split.digests[sample.path] for sample in samples),
+            frozenset(digest for sample in remembered for digest in _group_digests(sample, self._split)),
             tuple(self._signatures.of(remembered)),
         )
 
     def recall(self, seen: Seen, trained_split: str | None, model: Path) -> None:
         """Take over what a saved model has seen. Its very training images are refused in any split but its own."""
-        split = self.split
+        split = self._split
         again = [sample.path for sample in split.part(self._part) if split.digests[sample.path] in seen.images]
         if again and split.fingerprint != trained_split:
             leak = f"{model} was trained on {len(again)} of the images to evaluate: {examples(again)}."
@@ -102,7 +102,7 @@ class Guard:
                     logger.warning(
                         f"{len(paths):,} {part} image(s) are not scored, as {_REASONS[reason]}: {examples(paths)}"
                     )
-            samples = [sample for sample in self.split.part(part) if sample.path not in leaks]
+            samples = [sample for sample in self._split.part(part) if sample.path not in leaks]
             self._scored[part] = Scored(samples, {reason: len(paths) for reason, paths in left_out.items()})
         return self._scored[part]
 
@@ -116,7 +116,7 @@ class Guard:
 
     def _leaks(self, part: str) -> dict[str, str]:
         """The reason for each image that is left out, by its path."""
-        split, seen = self.split, self.seen
+        split, seen = self._split, self.seen
         # A method that chose on the validation images can still be asked for its accuracy on them.
         samples = [own for own in split.part(part) if part != "val" or split.digests[own.path] not in seen.images]
         leaks = {}
@@ -127,6 +127,4 @@ class Guard:
 
 
 def _group_digests(sample: Sample, split: Split) -> list[str]:
-    own = split.groups.get(sample.path, ())
-    names = [own] if isinstance(own, str) else own
-    return [sha256(f"group {name!a}".encode()).hexdigest()[:16] for name in names]
+    return [sha256(f"group {name!a}".encode()).hexdigest()[:16] for name in split.groups.get(sample.path, ())]

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +11,10 @@ from torch import Tensor
 from yacs.config import CfgNode
 
 from domainclip.config import anchored, flatten
-from domainclip.data import range_check
 from domainclip.data.batches import Batch
-from domainclip.data.ground import typical_ground_side
 from domainclip.data.images import ImageReader
-from domainclip.data.splits import Sample, Split
-from domainclip.engine import descriptions, identity, leaks
+from domainclip.data.splits import Split
+from domainclip.engine import descriptions, identity, inputs
 from domainclip.engine.building import build_trainer, load_trainer
 from domainclip.engine.episodes import EpisodicLearner
 from domainclip.engine.evaluation import Evaluation
@@ -27,99 +24,63 @@ from domainclip.engine.model_file import SavedModel, epoch_model, read_model, wr
 from domainclip.engine.trainer import Trainer
 from domainclip.errors import require
 from domainclip.files import write_csv, write_json
-from domainclip.registry import TRAINERS
 from domainclip.tensors import fingerprint
 
 logger = logging.getLogger(__name__)
 
-_IMAGES_FOR_VALUE_RANGE = 200
-
-
-def reader_for(cfg: CfgNode, split: Split) -> ImageReader:
-    """The reader for a run that trains nothing, for which some of the training images give the value range."""
-    some = split.train[:: 1 + len(split.train) // _IMAGES_FOR_VALUE_RANGE]
-    return ImageReader.fit(cfg, [split.source(sample) for sample in some])
-
-
-def _require_in_range(reader: ImageReader, split: Split, samples: Sequence[Sample], facts: Mapping[str, Any]) -> None:
-    verdicts = range_check.sample_outliers(reader, [split.source(sample) for sample in samples])
-    range_check.require_some_inside(verdicts, facts.get("usual_sides", ()))
-
 
 class Run:
-    def __init__(self, trainer: Trainer, guard: leaks.Guard, reader: ImageReader, data_fingerprint: str) -> None:
+    def __init__(self, trainer: Trainer, images: inputs.Inputs, data_fingerprint: str) -> None:
         self.cfg = cfg = trainer.cfg
-        self.learner = (EpisodicLearner if cfg.EPISODES.WAYS else Learner)(cfg, trainer, guard.split, reader)
+        self.learner = (EpisodicLearner if cfg.EPISODES.WAYS else Learner)(cfg, trainer, images.split, images.reader)
         self.folder = RunFolder(cfg.OUTPUT_DIR)
         self.identity = identity.identity_of(trainer, data_fingerprint)
-        self.former_fingerprints = {guard.split.fingerprint}
+        self.former_fingerprints = {images.split.fingerprint}
         """How a run folder of format 1 would have identified the same data."""
         self.training: dict[str, Any] = {}
         """What the model was trained on, and for how long. Empty until there is a trained model."""
         self.evaluation: Evaluation | None = None
         self.results: dict[str, Any] | None = None
         """The content of results.json, once the run has been tested."""
-        self._guard = guard
-        self._image_facts: dict[str, Any] = {}
+        self._guard, self._image_facts = images.guard, images.facts
         self._best: dict[str, Any] = {}
         self._started = self._saved = time.monotonic()
 
     @classmethod
     def for_training(cls, cfg: CfgNode, split: Split, needs_test: bool = True) -> Self:
-        """Every image that the run will use is decoded first, so that a damaged one costs no training time."""
-        chooses = TRAINERS.get(cfg.TRAINER.NAME).chooses_on_validation
-        tested = () if cfg.TEST.NO_TEST else split.part(cfg.TEST.SPLIT)
-        require(split.train, f"{cfg.DATASET.NAME} has no training images.")
-        require(split.val or cfg.TEST.FINAL_MODEL != "best_val", "TEST.FINAL_MODEL best_val needs validation images.")
-        require(
-            split.val or not chooses,
-            f"{cfg.TRAINER.NAME} makes its choices on validation images, and none are left for that.",
-        )
-        require(tested or cfg.TEST.NO_TEST or not needs_test, f"TEST.SPLIT is {cfg.TEST.SPLIT}, which has no images.")
-        sources = [split.source(sample) for sample in split.train]
-        reader, facts = ImageReader.survey(cfg, sources)
-        verdicts = range_check.sample_outliers(reader, sources)
-        range_check.require_some_inside(verdicts)
-        facts |= {"ground_side": typical_ground_side(sources), "usual_sides": range_check.usual_sides(verdicts)}
-        guard = leaks.Guard(cfg, split, reader)
-        guard.require_readable([*tested, *(split.val if identity.uses_validation(cfg) else ())])
-        _require_in_range(reader, split, tested, facts)
-        trainer = build_trainer(cfg, split.classes)
+        images = inputs.for_training(cfg, split, needs_test)
+        trainer, data = build_trainer(cfg, split.classes), identity.training_fingerprint(cfg, split)
+        run = cls(trainer, images, data)
+        # A later version may read images in another way, and a run has to go on as it began.
+        if (earlier := run._earlier_reader()) not in (None, images.reader):
+            run = cls(trainer, inputs.for_training(cfg, split, needs_test, earlier), data)
         if trainer.state_dict():
-            guard.train_on([*split.train, *split.val] if chooses else split.train)
-        if tested and needs_test:
-            guard.require_some(cfg.TEST.SPLIT)
-        run = cls(trainer, guard, reader, identity.training_fingerprint(cfg, split))
-        run._image_facts = facts
+            run._guard.train_on([*split.train, *split.val] if trainer.chooses_on_validation else split.train)
+        if needs_test and not cfg.TEST.NO_TEST:
+            run._guard.require_some(cfg.TEST.SPLIT)
         return run
 
     @classmethod
     def for_evaluation(cls, cfg: CfgNode, split: Split, model: SavedModel | None) -> Self:
-        reader = ImageReader.from_dict(model.reader, cfg) if model and model.reader else reader_for(cfg, split)
-        if model and split.labels == model.labels and not cfg.DATASET.CLASS_NAMES:
-            split = replace(split, classes=model.classes)  # under the names that it was trained with
-        guard = leaks.Guard(cfg, split, reader)
-        if model:
-            guard.recall(model.seen, model.training.get("split_fingerprint"), model.path)
-        guard.require_readable(split.part(cfg.TEST.SPLIT))
-        _require_in_range(reader, split, split.part(cfg.TEST.SPLIT), model.training if model else {})
-        trainer = load_trainer(cfg, split.classes, model) if model else build_trainer(cfg, split.classes)
-        require(
-            model or not trainer.state_dict(),
-            f"{cfg.TRAINER.NAME} has to be trained, so --eval-only needs the --model-dir of a finished run.",
-        )
-        # A model that is evaluated in its own folder, or that needs no training, continues the run of that folder.
-        is_foreign = model is not None and model.path.resolve() != RunFolder(cfg.OUTPUT_DIR).model.resolve()
-        require(
-            is_foreign or not (model and cfg.OVERWRITE),
-            f"--overwrite could delete the model to evaluate, as {cfg.OUTPUT_DIR} is its own folder.",
-        )
-        run = cls(
-            trainer, guard, reader, split.fingerprint if is_foreign else identity.training_fingerprint(cfg, split)
-        )
-        run.training = dict(model.training) if model else {}
-        if model and is_foreign:
+        images = inputs.for_evaluation(cfg, split, model)
+        if model is None:
+            trainer = build_trainer(cfg, split.classes)
+            require(
+                not trainer.state_dict(),
+                f"{cfg.TRAINER.NAME} has to be trained, so --eval-only needs the --model-dir of a finished run.",
+            )
+        else:
+            trainer = load_trainer(cfg, images.split.classes, model)
+        if model and model.path.resolve() != RunFolder(cfg.OUTPUT_DIR).model.resolve():
+            run = cls(trainer, images, split.fingerprint)
             run.identity[identity.MODEL] = fingerprint(model.values)
+        else:  # without a model, or in the model's own folder, this continues the training's run
+            require(
+                not (model and cfg.OVERWRITE),
+                f"--overwrite could delete the model to evaluate, as {cfg.OUTPUT_DIR} is its own folder.",
+            )
+            run = cls(trainer, images, identity.training_fingerprint(cfg, split))
+        run.training = dict(model.training) if model else {}
         return run
 
     @property
@@ -135,13 +96,9 @@ class Run:
 
     def begin(self) -> None:
         """Get ready for the next step, going on from where an earlier attempt stopped."""
-        learner, source = self.learner, self.folder
-        if self.cfg.RESUME and not (source.model.exists() or source.resume.exists()):
-            source = RunFolder(self.cfg.RESUME)
-            require(
-                source.model.exists() or source.resume.exists(),
-                f"There is no run to resume in {source.path}.",
-            )
+        learner, source = self.learner, self._source()
+        if source is not self.folder:
+            require(source.holds_training, f"There is no run to resume in {source.path}.")
             difference = source.difference(self.identity, self.former_fingerprints)
             require(not difference, f"{source.path} holds another run: {difference}.")
         if source.model.exists():
@@ -167,7 +124,8 @@ class Run:
         if time.monotonic() - self._saved >= self.cfg.TRAIN.RESUME_SECONDS:
             learner.require_finite()
             seconds = time.monotonic() - self._started
-            self.folder.write_resume({"learner": learner.state(), "best": self._best, "seconds": seconds})
+            state = {"learner": learner.state(), "reader": learner.batches.reader.to_dict(), "best": self._best}
+            self.folder.write_resume({**state, "seconds": seconds})
             self._saved = time.monotonic()
         return terms
 
@@ -201,6 +159,22 @@ class Run:
         write_csv(self.folder.predictions, evaluation.rows())
         write_json(self.folder.results, self.results)
         return evaluation
+
+    def _source(self) -> RunFolder:
+        """The folder to continue from."""
+        return RunFolder(self.cfg.RESUME) if self.cfg.RESUME and not self.folder.holds_training else self.folder
+
+    def _earlier_reader(self) -> ImageReader | None:
+        """How an earlier attempt at this same run read its images. None if there was no such attempt."""
+        source = self._source()
+        if not source.holds_training or source.difference(self.identity, self.former_fingerprints):
+            return None
+        stored = read_model(source.model).reader if source.model.exists() else source.read_resume().get("reader")
+        return (
+            ImageReader.from_dict(stored, self.cfg)
+            if stored
+            else inputs.reader_of_format_1(self.cfg, self.learner.split)
+        )
 
     def _end_epoch(self) -> None:
         learner, epoch, every = self.learner, self.learner.epochs_done, self.cfg.TRAIN.CHECKPOINT_FREQ
