@@ -161,6 +161,14 @@ def test_a_model_is_loaded_and_used_without_gradients(mode, train, arrays, tmp_p
         assert domainclip.load(tmp_path).predict(arrays[:2]) == expected
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_fit_takes_numpys_numbers_and_turns_gradients_on(mode, arrays, labels, tiny):
+    settings = {"OPTIM.MAX_EPOCH": np.int64(1), "OPTIM.LR": np.float32(0.5), "INPUT.BANDS": np.arange(1, 4), **tiny}
+    with mode():
+        model = domainclip.fit(arrays, labels, trainer="CoOp", shots=np.int64(1), seed=np.int64(3), settings=settings)
+    assert (model.results["seed"], model.cfg.OPTIM.LR, model.reader.bands) == (3, 0.5, (1, 2, 3))
+
+
 def test_without_onednns_private_operators_nothing_is_packed(monkeypatch):
     monkeypatch.setattr("domainclip.precision._has", lambda *_: True)
     precision = Precision(torch.device("cpu"), torch.bfloat16)

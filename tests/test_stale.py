@@ -8,11 +8,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from tiny import results, values, write_clip, write_images
 
 import domainclip
+from domainclip import files
 from domainclip.commands import main
-from domainclip.engine.code_digest import code_digest
+from domainclip.engine.identity import MODEL
 from domainclip.experiments import workers
 from domainclip.trainers.maple import MaPLe
 
@@ -69,12 +71,14 @@ def sweep(backbone, tmp_path, monkeypatch, capsys):
     def run(trainer, *words, command="sweep"):
         row = f"{{trainer: {trainer}, settings: {{OPTIM.MAX_EPOCH: 1}}}}"
         Path("grid.yaml").write_text(f"protocol: base2new\ndatasets: custom\nshots: 2\nseeds: 1\nmethods: {{A: {row}}}")
+        shutil.rmtree("output/reports", ignore_errors=True)
         overrides = ["MODEL.BACKBONE.NAME", backbone] if command == "sweep" else []
         try:
             main([command, "grid.yaml", *overrides, *words])
         except SystemExit as stop:
             print(stop)
-        records = csv.DictReader(Path("output/reports/grid.csv").read_text().splitlines())
+        table = Path("output/reports/grid.csv")
+        records = csv.DictReader(table.read_text().splitlines() if table.exists() else [])
         figures = {record["column"].partition(",")[0]: record["seeds"] for record in records if record["mean"]}
         return capsys.readouterr().out, figures
 
@@ -92,9 +96,13 @@ ALL = {"base": "1", "novel": "1", "HM": "1"}
         ('"""Another."""', '"""A longer one,\n\nof three lines."""', True),
         ("(self.logits(batch.images), batch.labels)", "(\nself.logits( batch.images ),\n(batch.labels),\n)", True),
         ("UNUSED = 1", "UNUSED = 2\ndef unused(): ...", True),
+        ("import torch\n", "import os\nimport torch\n", True),
+        ("penalty(self.ctx)\n", "penalty(self.ctx)\nclass Another(Base): ...\n", True),
         ("A file.", "Other help.", True),
         ("return SIGN", "return -SIGN", False),
         ('loss": 1}', 'loss": 1}\nSIGN["of the loss"] = -1', False),
+        ("UNUSED = 1", "SIGN.update(more=1)", False),
+        ("import functional as F", "import init as F", False),
         ("power=2", "power=4", False),
         (".mean()", ".sum()", False),
         ("* 1.0", "* 2.0", False),
@@ -104,24 +112,42 @@ ALL = {"base": "1", "novel": "1", "HM": "1"}
 def test_the_digest_follows_the_code_and_not_its_looks(old, new, is_same, tmp_path):
     def digest(name, source):
         (tmp_path / name).write_text(source.replace("@TRAINERS.register", ""))
-        return code_digest(runpy.run_path(str(tmp_path / name), run_name="mine")["Mine"])
+        return runpy.run_path(str(tmp_path / name), run_name="mine")["Mine"].source_digest
 
     assert old in TRAINER
     assert (digest("before.py", TRAINER) == digest("after.py", TRAINER.replace(old, new))) == is_same
 
 
-def test_the_digest_follows_imports_into_the_users_other_modules(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("top", "call"),
+    [
+        ("import own_losses", "return own_losses.focal()"),
+        ("from own_losses import focal as f", "return f()"),
+        ("from own_losses import *", "return focal()"),
+        ("", "from own_losses import focal; return focal()"),
+    ],
+)
+def test_the_digest_follows_imports_into_the_users_other_modules(top, call, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr("sys.dont_write_bytecode", True)
-    source = "import own_losses\nclass Mine:\n    def loss(self): return own_losses.focal()"
+    source = f"{top}\nfrom domainclip.engine import Trainer\nclass Mine(Trainer):\n    def loss(self): {call}"
     (tmp_path / "mine.py").write_text(source)
 
     def digest(losses):
         (tmp_path / "own_losses.py").write_text(losses)
         monkeypatch.delitem(sys.modules, "own_losses", raising=False)
-        return code_digest(runpy.run_path(str(tmp_path / "mine.py"), run_name="mine")["Mine"])
+        return runpy.run_path(str(tmp_path / "mine.py"), run_name="mine")["Mine"].source_digest
 
     assert digest("focal = lambda: 1") == digest("focal = lambda: 1\nother = 2") != digest("focal = lambda: -1")
+
+
+def test_a_trainer_without_a_source_file_has_a_digest_too():
+    def digest(sign):
+        source = f"def sign(): return {sign}\nclass Mine(Trainer):\n    def loss(self, batch): return sign()"
+        exec(source, variables := {"__name__": "prompt", "Trainer": MaPLe})
+        return variables["Mine"].source_digest
+
+    assert digest(1) == digest(1) != digest(-1)
 
 
 def test_an_edited_trainer_is_refused_until_it_is_overwritten(define, train, tmp_path):
@@ -142,8 +168,24 @@ def test_a_key_is_compared_by_its_role_and_not_its_name(define, train, tmp_path)
     with pytest.raises(SystemExit, match=r"CLASS_WEIGHTS is \(1, 5\) now"):
         train("Mine", folder, **{"TRAINER.MINE.PRIOR": prior, "TRAINER.MINE.CLASS_WEIGHTS": "1,5"})
     prior.write_text("2")
-    with pytest.raises(SystemExit, match=r"the content of TRAINER\.MINE\.PRIOR"):
-        train("Mine", folder, **{"TRAINER.MINE.PRIOR": prior})
+    for other in (prior, ""):
+        with pytest.raises(SystemExit, match=r"the content of TRAINER\.MINE\.PRIOR"):
+            train("Mine", folder, **{"TRAINER.MINE.PRIOR": other})
+
+
+def test_a_setting_that_a_trainer_has_dropped_blocks_nothing(define, sweep):
+    define(TRAINER)
+    sweep("Mine")
+    define(TRAINER.replace('"CLASS_WEIGHTS": (1, 1), ', ""))
+    assert sweep("Mine", command="report")[1] == ALL
+    assert domainclip.load(next(Path("output").rglob("model.safetensors"))).labels
+
+
+def test_new_class_names_make_a_run_stale(sweep, monkeypatch):
+    sweep("CoOp")
+    monkeypatch.setattr("domainclip.data.own.readable", lambda label: f"aerial {label}")
+    assert "class names in the prompts have changed" in sweep("CoOp", command="report")[0]
+    assert "class names in the prompts is" in sweep("CoOp")[0]
 
 
 def test_a_new_revision_of_a_base_makes_a_run_stale(train, tmp_path, monkeypatch):
@@ -176,12 +218,23 @@ def test_relabelled_images_are_noticed_and_never_averaged(sweep):
     assert sweep("CoOp", "--seeds", "1,2", command="report")[1] == ALL
     shutil.move("data", "elsewhere")
     assert "were tested on different data" in sweep("CoOp", "--seeds", "1,2", command="report")[0]
+    assert sweep("CoOp", "--seeds", "1,2", "--root", "elsewhere", command="report")[1] == ALL
+
+
+def test_a_score_of_format_1_that_includes_near_copies_is_taken_again(sweep):
+    for path in list(Path("data/custom").glob("*/*.png")):
+        Image.open(path).save(path.with_suffix(".bmp"))
+    assert "A run left up to" in sweep("CoOp")[0]
+    file = next(Path("output/base2new/train_base").rglob("results.json"))
+    files.write_json(file, json.loads(file.read_text()) | {"format": 1})
+    assert "its score includes near-copies" in sweep("CoOp", command="report")[0]
+    assert sweep("CoOp")[1] == ALL
 
 
 def test_a_retrained_model_gets_a_new_novel_result(sweep, monkeypatch):
     sweep("CoOp")
     base, novel = (next(Path("output/base2new", stage).rglob("seed1")) for stage in ("train_base", "test_new"))
-    before = results(novel)["model_fingerprint"]
+    before = results(novel)["fingerprints"][MODEL]
     shutil.rmtree(base)
     monkeypatch.setattr("domainclip.engine.learner.learning_rate", lambda *_: 0.5)
     domainclip.train(
@@ -190,7 +243,7 @@ def test_a_retrained_model_gets_a_new_novel_result(sweep, monkeypatch):
     printed, figures = sweep("CoOp", command="report")
     assert ("has been trained again" in printed, figures) == (True, {"base": "1"})
     assert sweep("CoOp")[1] == ALL
-    assert results(novel)["model_fingerprint"] != before
+    assert results(novel)["fingerprints"][MODEL] != before
 
 
 def test_weights_that_changed_in_place_are_noticed(sweep, tmp_path):

@@ -57,6 +57,12 @@ def test_in_a_mix_of_two_scales_only_the_strangers_are_errors(model):
 def test_a_class_that_was_outside_the_range_in_training_is_no_error(fit):
     model = fit({"forest": (10, 60, 20), "cloud": (245, 245, 245)}, **{"INPUT.VALUE_RANGE": (0, 2000)})
     assert {prediction.label for prediction in model.predict(chips((245, 245, 245), 5))} == {"cloud"}
+    assert all(errors(model, [chip * 16.0 for chip in chips((245, 245, 245), 5)]))
+
+
+def test_tiny_values_are_errors_in_a_range_that_spans_zero(fit):
+    model = fit(COLOURS, **{"INPUT.VALUE_RANGE": (-4000, 4000)})
+    assert all(errors(model, [chip / 4080 for chip in chips(COLOURS["sand"], 5)]))
 
 
 def test_a_range_that_blanks_every_training_image_is_refused(fit):

@@ -50,10 +50,10 @@ def reason(grid: Grid, row: Row, place: Place) -> str:
 
 
 def section(grid: Grid, remark: str = "", only: str = "") -> str:
-    table = collect(grid, [CHECKOUT / "results"], Staleness(reads_data=False))
+    table = collect(grid, [CHECKOUT / "results"], Staleness(root=None))
     blocks = formats.blocks(table, lambda row, place: reason(grid, row, place))
     shown = [block for block in blocks if only in ("", block.header[0])]
-    return f"## {grid.title}{remark}\n\n{formats.as_markdown(shown)}"
+    return "\n\n".join([f"## {grid.title}{remark}", formats.as_markdown(shown), *formats.remarks(table)])
 
 
 def page() -> str:

@@ -60,6 +60,13 @@ def build_config(layers: Iterable[Layer]) -> CfgNode:
     return cfg
 
 
+def still_declared(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored settings without the keys that a user's trainer has dropped since."""
+    TRAINERS.get(stored["TRAINER.NAME"])  # a missing extension is an error, and not a dropped key
+    known = declared()
+    return {key: value for key, value in stored.items() if key in known}
+
+
 def anchored(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """`values`, with every relative path made absolute from `folder`."""
     known = declared()
@@ -142,6 +149,7 @@ class _TextLoader(yaml.BaseLoader):  # type: ignore[misc]
 
 
 def _typed(given: Any, kind: type, where: str) -> Any:
+    given = _plain(given)
     value = os.fspath(given) if isinstance(given, os.PathLike) else given if kind is str else _literal(given)
     if kind is tuple and isinstance(value, list | int | float):
         value = tuple(value) if isinstance(value, list) else (value,)
@@ -150,6 +158,13 @@ def _typed(given: Any, kind: type, where: str) -> Any:
     is_right = not (isinstance(value, float) and not math.isfinite(value)) and type(value) is kind
     require(is_right, f"{where} is {given!r}, but must be {_KINDS.get(kind, kind.__name__)}.")
     return value
+
+
+def _plain(value: Any) -> Any:
+    """Turn NumPy's numbers and arrays into Python's."""
+    if isinstance(value, tuple | list):
+        return type(value)(map(_plain, value))
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _literal(value: Any) -> Any:

@@ -71,13 +71,22 @@ def writing(path: Path) -> Iterator[None]:
 
 def require_replaceable(*paths: Path) -> None:
     """Fail now, before any long work, if `output` would refuse one of these paths."""
-    for path in filter(Path.exists, paths):
-        require(path.is_file(), f"{path} is in the way of an output, and is not an ordinary file.")
-        if path.stat().st_size:
-            record = _record_of(path)
-            known = record.read_bytes().decode(errors="replace").split() if record.is_file() else []
-            cause = "has been changed since domainclip wrote it" if known else "is not a file that domainclip recorded"
-            require(_digest(path) in known, f"{path} {cause}, so it is not replaced. Move it, or write elsewhere.")
+    problems = [f"{path} {cause}, so it is not replaced." for path in paths if (cause := _why_not_ours(path))]
+    require(not problems, "\n".join([*problems, "Move or delete what is in the way, or write elsewhere."]))
+
+
+def is_replaceable(path: Path) -> bool:
+    return not _why_not_ours(path)
+
+
+def _why_not_ours(path: Path) -> str:
+    if not path.is_file():
+        return "is not an ordinary file" if path.exists() else ""
+    if not path.stat().st_size:
+        return ""
+    if not (record := _record_of(path)).is_file():
+        return f"is not a file that domainclip recorded in {RECORDS} beside it"
+    return "" if _digest(path).encode() in record.read_bytes().split() else "has been changed since domainclip wrote it"
 
 
 def adopt(path: Path) -> None:

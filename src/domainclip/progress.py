@@ -1,7 +1,8 @@
 """Progress of long work: a bar on a terminal, and a line every half minute anywhere else."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,17 +12,29 @@ SECONDS_BETWEEN_LINES = 30
 _LINE = "{desc}: {n_fmt} of {total_fmt}{unit} after {elapsed}, {remaining} left"
 _LINE_WITHOUT_TOTAL = "{desc}: {n_fmt}{unit} after {elapsed}"
 
-subject = ContextVar("subject", default="")
-"""What the process is working on, such as one run of a sweep. It is printed before the task."""
-shares_output = ContextVar("shares_output", default=False)
-"""Whether other processes print to the same terminal, where their bars would overwrite each other."""
+_subject = ContextVar("subject", default=("", False))
+
+
+@contextmanager
+def working_on(subject: str, shares_output: bool) -> Iterator[None]:
+    """Name the `subject`, such as one run of a sweep, before each task.
+
+    Args:
+        shares_output: whether other processes print to the same terminal, where bars would overwrite each other.
+    """
+    token = _subject.set((subject, shares_output))
+    try:
+        yield
+    finally:
+        _subject.reset(token)
 
 
 def progress(items: Iterable[Any] | None, task: str, unit: str, total: int | None = None, initial: int = 0) -> Any:
     """A `tqdm` over `items` or, without items, one to `update` by hand."""
-    task = f"{subject.get()}: {task}" if subject.get() else task
+    subject, shares_output = _subject.get()
+    task = f"{subject}: {task}" if subject else task
     common = {"unit": f" {unit}", "total": total, "initial": initial, "leave": False}
-    if sys.stderr.isatty() and not shares_output.get():
+    if sys.stderr.isatty() and not shares_output:
         return tqdm(items, task, delay=1, **common)
     has_total = total or hasattr(items, "__len__")
     return tqdm(

@@ -95,10 +95,14 @@ class Clip:
 def _traits(model: Any) -> dict[str, Any]:
     modules, preprocessing = list(model.modules()), model.visual.preprocess_cfg
     return {
-        "activation": "QuickGELU" if any("QuickGELU" in type(module).__name__ for module in modules) else "GELU",
-        "attention heads": sorted({module.num_heads for module in modules if hasattr(module, "num_heads")}),
-        "pixel mean": [round(value, 6) for value in preprocessing["mean"]],
-        "pixel standard deviation": [round(value, 6) for value in preprocessing["std"]],
+        "the backbone's activation": "QuickGELU"
+        if any("QuickGELU" in type(module).__name__ for module in modules)
+        else "GELU",
+        "the backbone's attention heads": sorted(
+            {module.num_heads for module in modules if hasattr(module, "num_heads")}
+        ),
+        "the backbone's pixel mean": [round(value, 6) for value in preprocessing["mean"]],
+        "the backbone's pixel standard deviation": [round(value, 6) for value in preprocessing["std"]],
     }
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from domainclip.commands import grids, train
 from domainclip.errors import require
+from domainclip.files import require_replaceable
 from domainclip.registry import TRAINERS
 from domainclip.settings import GENERAL
 
@@ -50,13 +51,15 @@ def run(args: argparse.Namespace) -> None:
     for entry in {(id(entry.method), entry.dataset): entry for entry in entries}.values():
         _ = entry.job.cfg  # so that a wrong setting fails now, and not hours later
     chains = workers.chains(entry.job for entry in entries)
-    todo = workers.unfinished(chains)
+    todo = workers.unfinished(chains, args.root)
     count, total = sum(map(len, todo)), sum(map(len, chains))
     print(f"# {total} runs: {total - count} finished, {count} to do", flush=True)
     if args.dry_run:
         for job in (job for chain in todo for job in chain):
             print(shlex.join(train.command_for(job.spec)))
         return
+    reports = args.output_dir / "reports"
+    require_replaceable(*(file for grid in chosen for file in report.files_of(grid, reports)))
     failed: set[Path] = set()
     for number, (job, failure, _) in enumerate(_outcomes(todo, args) if todo else (), start=1):
         results = None if failure else RunFolder(job.folder).read_results()
@@ -65,9 +68,11 @@ def run(args: argparse.Namespace) -> None:
         failed |= {job.folder} if failure else set()
     # Beside a failure, a figure from other settings could be taken for this sweep's result.
     only = {job.folder for chain in chains for job in chain} - failed if failed else None
-    problems = report.write(chosen, args.root, [args.output_dir], args.output_dir / "reports", only)
+    problems = report.write(chosen, args.root, [args.output_dir], reports, only)
     if failed:
-        problems.append(f"{len(failed)} of {count} runs failed. The same command tries those again.")
+        problems.append(
+            f"{len(failed)} of {count} runs failed. Their causes are above. The next sweep repeats only those."
+        )
     require(not problems, "\n".join(problems))
 
 

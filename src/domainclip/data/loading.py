@@ -1,5 +1,6 @@
 """Reading images in batches as a model is to see them in evaluation and prediction, without augmentation."""
 
+import logging
 import os
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
@@ -14,11 +15,14 @@ from yacs.config import CfgNode
 from domainclip.clip.image import ImageTower
 from domainclip.data.decoding import Source
 from domainclip.data.images import ImageReader
+from domainclip.data.listing import examples
 from domainclip.data.range_check import Outlier, find_outlier
 from domainclip.data.transforms import evaluation_transform
 from domainclip.errors import DomainClipError
 
-_NEIGHBOURS, _MOST_SHARE_OF_OUTLIERS = 256, 0.25
+logger = logging.getLogger(__name__)
+
+_NEIGHBOURS, _MOST_SHARE_OF_OUTLIERS = 256, 0.1
 
 
 class Attempt(NamedTuple):
@@ -58,16 +62,17 @@ def read_batches(
             yield ReadBatch([attempt for attempt, _ in done], tower.normalize(stacked.to(device)))
 
 
-def without_other_scales(batches: Iterable[ReadBatch], usual_sides: Collection[str]) -> Iterator[ReadBatch]:
+def without_other_scales(batches: Iterable[ReadBatch], usual: Collection[float]) -> Iterator[ReadBatch]:
     """Turn images outside the value range into errors, unless they are a few among ordinary ones.
 
     A batch with too many of them is held back until enough of the following images have been seen to tell.
     """
     recent: deque[bool] = deque(maxlen=_NEIGHBOURS)
     held: list[ReadBatch] = []
+    tolerated: list[str] = []
 
     def is_outlier(attempt: Attempt) -> bool:
-        return attempt.outlier is not None and attempt.outlier.side not in usual_sides
+        return attempt.outlier is not None and not attempt.outlier.is_like_any(usual)
 
     def refusing(batch: ReadBatch) -> ReadBatch:
         kept = [not is_outlier(attempt) for attempt in batch.attempts if not attempt.error]
@@ -81,12 +86,16 @@ def without_other_scales(batches: Iterable[ReadBatch], usual_sides: Collection[s
         recent.extend(is_outlier(attempt) for attempt in batch.attempts if not attempt.error)
         are_few = sum(recent) <= max(1, _MOST_SHARE_OF_OUTLIERS * len(recent)) and not all(recent)
         if are_few or not any(is_outlier(attempt) for own in held for attempt in own.attempts):
+            tolerated += [attempt.path or "an image" for own in held for attempt in own.attempts if is_outlier(attempt)]
             yield from held
             held.clear()
         elif sum(len(own.attempts) for own in held) >= _NEIGHBOURS:
             yield from map(refusing, held)
             held.clear()
     yield from map(refusing, held)
+    if tolerated:
+        message = "%d image(s) are blank in the model's value range, and were taken for night or cloud: %s"
+        logger.warning(message, len(tolerated), examples(tolerated))
 
 
 def workers(cfg: CfgNode, device: torch.device) -> int:

@@ -1,17 +1,21 @@
 """Making a trainer, either a new one or one from a saved model."""
 
+import logging
 from collections.abc import Sequence
 
 from yacs.config import CfgNode
 
 from domainclip.clip import Clip
 from domainclip.config import describe, differences, flatten
+from domainclip.engine.identity import code_of
 from domainclip.engine.model_file import SavedModel
 from domainclip.engine.trainer import Trainer
 from domainclip.errors import require
 from domainclip.precision import Precision
 from domainclip.randomness import reproducible
 from domainclip.registry import TRAINERS
+
+logger = logging.getLogger(__name__)
 
 
 def build_trainer(cfg: CfgNode, classes: Sequence[str], plain: bool = False, clip: Clip | None = None) -> Trainer:
@@ -38,12 +42,10 @@ def load_trainer(cfg: CfgNode, classes: Sequence[str], model: SavedModel) -> Tra
             f"{model.path} was trained on other {role} weights than those loaded now "
             f"(fingerprint {digest}, not {trainer.frozen.get(role)}).",
         )
-    traits = {f"the backbone's {name}": value for name, value in trainer.clip.traits.items()}
-    trained = {f"the backbone's {name}": value for name, value in model.backbone.items()}
-    changed = differences(trained, traits, trained)
-    require(
-        not changed, f"{model.path} was trained on the same weights used in another way: {describe(changed, traits)}."
-    )
+    changed = differences(model.backbone, traits := trainer.clip.traits, model.backbone)
+    require(not changed, f"{model.path} was trained with another backbone: {describe(changed, traits)}.")
+    if model.training.get("code", code := code_of(type(trainer))) != code:
+        logger.warning("The code of %s has changed since %s was trained.", cfg.TRAINER.NAME, model.path)
     with reproducible(cfg.SEED, "bind"):
         trainer.load_values(model.values, str(model.path))
         trainer.use_classes(classes)

@@ -8,7 +8,7 @@ from typing import Any
 from domainclip.config import flatten
 from domainclip.engine.evaluation import Evaluation
 from domainclip.engine.folder import RESULTS_FORMAT
-from domainclip.engine.identity import code_of, file_digests
+from domainclip.engine.identity import file_digests
 from domainclip.engine.learner import Learner
 
 _LIBRARIES = ("domainclip", "torch", "torchvision", "open_clip_torch", "timm", "pillow")
@@ -59,7 +59,6 @@ def results(
         "seed": cfg.SEED,
         "split_fingerprint": learner.split.fingerprint,
         "fingerprint_before_shots": learner.split.fingerprint_before_shots,
-        "code": code_of(type(trainer)),
         "files": file_digests(cfg),
         "backbone": trainer.clip.name,
         "encoder": None,

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from domainclip import files
 from domainclip.config import describe, differences
 from domainclip.engine import curves
-from domainclip.engine.identity import DATA, MODEL, REVISION, shared_entries
+from domainclip.engine.identity import DATA, MODEL, REVISION, comparable
 from domainclip.engine.model_file import FINAL_MODEL, require_known_format
 from domainclip.errors import DomainClipError, require
 from domainclip.tensors import read_weights
@@ -22,6 +22,7 @@ from domainclip.tensors import read_weights
 logger = logging.getLogger(__name__)
 
 IDENTITY_FORMAT, RESULTS_FORMAT, RESUME_FORMAT = 2, 2, 2
+_FORMAT_1 = {REVISION: 0, MODEL: None}  # what an identity of format 1 implies, unless it says otherwise
 _ELSEWHERE = "Choose another output folder"
 
 
@@ -76,8 +77,8 @@ class RunFolder:
         version, stored = self._read_identity()
         require(stored, f"{self.path} holds results or a model, but no readable {self.identity.name}. {_ELSEWHERE}.")
         if version == 1:
-            stored = {REVISION: 0, **stored, **({DATA: identity[DATA]} if stored.get(DATA) in former_data else {})}
-        return describe(differences(stored, identity, shared_entries(stored, identity)), identity)
+            stored = _FORMAT_1 | stored | ({DATA: identity[DATA]} if stored.get(DATA) in former_data else {})
+        return describe(differences(stored, identity, comparable(stored, identity)), identity)
 
     def read_results(self) -> dict[str, Any] | None:
         """None unless the run has been tested."""
@@ -91,8 +92,8 @@ class RunFolder:
         require(isinstance(results, dict) and {"format", "settings"} <= results.keys(), f"{path} is not domainclip's.")
         require_known_format(path, results["format"], RESULTS_FORMAT)
         if results["format"] == 1:
-            model = self._read_identity()[1].get(MODEL)
-            results = {"left_out": {}, "code": {REVISION: 0}, "files": {}, "model_fingerprint": model, **results}
+            fingerprints = _FORMAT_1 | {MODEL: self._read_identity()[1].get(MODEL)}
+            results = {"left_out": {}, "files": {}, "fingerprints": fingerprints, **results}
         return results
 
     def write_resume(self, state: Mapping[str, Any]) -> None:

@@ -48,7 +48,7 @@ def for_training(cfg: CfgNode, split: Split, needs_test: bool, reader: ImageRead
     reader = reader or fitted
     verdicts = range_check.sample_outliers(reader, sources)
     range_check.require_some_inside(verdicts)
-    facts |= {"ground_side": typical_ground_side(sources), "usual_sides": range_check.usual_sides(verdicts)}
+    facts |= {"ground_side": typical_ground_side(sources), "usual_magnitudes": range_check.usual_magnitudes(verdicts)}
     guard = Guard(cfg, split, reader)
     guard.require_readable([*tested, *(split.val if uses_validation(cfg) else ())])
     _require_in_range(reader, split, tested, facts)
@@ -79,7 +79,8 @@ def reader_of_format_1(cfg: CfgNode, split: Split) -> ImageReader:
     Its range reached from the lowest 0.1st to the highest 99.9th percentile of the training images.
     """
     reader = replace(ImageReader.from_dict({}, cfg), revision=1)
-    ends, needs_range = [], False
+    ends: list[float] = []
+    needs_range = False
     for sample in () if reader.value_range else split.train:
         pixels = decode(split.source(sample), reader.bands, reader.revision)
         if isinstance(pixels, Raster) and pixels.values.dtype != np.uint8:
@@ -91,4 +92,4 @@ def reader_of_format_1(cfg: CfgNode, split: Split) -> ImageReader:
 
 def _require_in_range(reader: ImageReader, split: Split, samples: Sequence[Sample], facts: Mapping[str, Any]) -> None:
     verdicts = range_check.sample_outliers(reader, [split.source(sample) for sample in samples])
-    range_check.require_some_inside(verdicts, facts.get("usual_sides", ()))
+    range_check.require_some_inside(verdicts, facts.get("usual_magnitudes", ()))

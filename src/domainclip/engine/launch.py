@@ -1,5 +1,7 @@
 """From the description of a run to the finished run."""
 
+import torch
+
 from domainclip.data.listing import Listing
 from domainclip.data.splits import load_split
 from domainclip.engine import loop
@@ -28,6 +30,7 @@ def prepare(spec: RunSpec, listing: Listing | None = None, needs_test: bool = Tr
 
 def launch(spec: RunSpec, listing: Listing | None = None, needs_test: bool = True) -> Run:
     """Prepare the run and carry it out in the project's own loop."""
-    run = prepare(spec, listing, needs_test)
-    (loop.evaluate if spec.eval_only else loop.train)(run)
+    with torch.inference_mode(False), torch.enable_grad():  # a caller may have turned gradients off
+        run = prepare(spec, listing, needs_test)
+        (loop.evaluate if spec.eval_only else loop.train)(run)
     return run

@@ -80,7 +80,7 @@ class Guard:
         )
 
     def recall(self, seen: Seen, trained_split: str | None, model: Path) -> None:
-        """Take over what a saved model has seen. Its very training images are refused in any split but its own."""
+        """Take over what a saved model has seen. If another split would test its training files, that is an error."""
         split = self._split
         again = [sample.path for sample in split.part(self._part) if split.digests[sample.path] in seen.images]
         if again and split.fingerprint != trained_split:

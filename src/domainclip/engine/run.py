@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -29,12 +30,17 @@ from domainclip.tensors import fingerprint
 logger = logging.getLogger(__name__)
 
 
+def _of_training(cfg: CfgNode, split: Split) -> dict[str, str]:
+    return {identity.DATA: identity.training_fingerprint(cfg, split), identity.NAMES: identity.names_fingerprint(split)}
+
+
 class Run:
-    def __init__(self, trainer: Trainer, images: inputs.Inputs, data_fingerprint: str) -> None:
+    def __init__(self, trainer: Trainer, images: inputs.Inputs, fingerprints: Mapping[str, Any]) -> None:
         self.cfg = cfg = trainer.cfg
         self.learner = (EpisodicLearner if cfg.EPISODES.WAYS else Learner)(cfg, trainer, images.split, images.reader)
         self.folder = RunFolder(cfg.OUTPUT_DIR)
-        self.identity = identity.identity_of(trainer, data_fingerprint)
+        self._fingerprints = {identity.MODEL: None, **fingerprints, **identity.fingerprints_of(trainer)}
+        self.identity = flatten(cfg) | self._fingerprints
         self.former_fingerprints = {images.split.fingerprint}
         """How a run folder of format 1 would have identified the same data."""
         self.training: dict[str, Any] = {}
@@ -49,7 +55,7 @@ class Run:
     @classmethod
     def for_training(cls, cfg: CfgNode, split: Split, needs_test: bool = True) -> Self:
         images = inputs.for_training(cfg, split, needs_test)
-        trainer, data = build_trainer(cfg, split.classes), identity.training_fingerprint(cfg, split)
+        trainer, data = build_trainer(cfg, split.classes), _of_training(cfg, split)
         run = cls(trainer, images, data)
         # A later version may read images in another way, and a run has to go on as it began.
         if (earlier := run._earlier_reader()) not in (None, images.reader):
@@ -72,14 +78,14 @@ class Run:
         else:
             trainer = load_trainer(cfg, images.split.classes, model)
         if model and model.path.resolve() != RunFolder(cfg.OUTPUT_DIR).model.resolve():
-            run = cls(trainer, images, split.fingerprint)
-            run.identity[identity.MODEL] = fingerprint(model.values)
+            tested = {identity.DATA: split.fingerprint, identity.MODEL: fingerprint(model.values)}
+            run = cls(trainer, images, {**tested, identity.NAMES: identity.names_fingerprint(split)})
         else:  # without a model, or in the model's own folder, this continues the training's run
             require(
                 not (model and cfg.OVERWRITE),
                 f"--overwrite could delete the model to evaluate, as {cfg.OUTPUT_DIR} is its own folder.",
             )
-            run = cls(trainer, images, identity.training_fingerprint(cfg, split))
+            run = cls(trainer, images, _of_training(cfg, split))
         run.training = dict(model.training) if model else {}
         return run
 
@@ -155,7 +161,7 @@ class Run:
         logger.info("\n".join([*evaluation.lines(self.cfg.TEST.PER_CLASS_RESULT), *self.learner.trainer.notes]))
         self.evaluation = evaluation
         self.results = descriptions.results(self.learner, evaluation, part, seconds, self.training)
-        self.results["model_fingerprint"] = self.identity.get(identity.MODEL)
+        self.results["fingerprints"] = self._fingerprints
         write_csv(self.folder.predictions, evaluation.rows())
         write_json(self.folder.results, self.results)
         return evaluation
@@ -199,6 +205,7 @@ class Run:
             "seed": self.cfg.SEED,
             "split_fingerprint": self.learner.split.fingerprint,
             **self._image_facts,
+            "code": identity.code_of(type(self.learner.trainer)),
             "epoch": epoch,
             "seconds": round(time.monotonic() - self._started, 2),
         }

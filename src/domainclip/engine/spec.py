@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from yacs.config import CfgNode
 
-from domainclip.config import Layer, build_config, declared, flatten, read_config_file
+from domainclip.config import Layer, build_config, declared, flatten, read_config_file, still_declared
 from domainclip.errors import require
 from domainclip.registry import TRAINERS
 from domainclip.setting import Scope
@@ -46,11 +46,10 @@ class RunSpec:
 
 
 def _inherited(saved: Mapping[str, Any], given: Mapping[str, Any]) -> Layer:
-    TRAINERS.get(saved["TRAINER.NAME"])  # a missing extension is to fail here, and not on one of its keys
     is_same_data = "DATASET.NAME" not in given or _data_of(saved) == _data_of(given)
     scopes = {Scope.RUN} if is_same_data else {Scope.RUN, Scope.DATA}
     left_out = {key for key, setting in declared().items() if setting.scope in scopes}
-    return "the saved model", {key: value for key, value in saved.items() if key not in left_out}
+    return "the saved model", {key: value for key, value in still_declared(saved).items() if key not in left_out}
 
 
 def _data_of(values: Mapping[str, Any]) -> tuple[str, Path | None]:

@@ -14,6 +14,7 @@ from domainclip import precision
 from domainclip.clip import Clip
 from domainclip.data.batches import Batch, Batches, FileBatch
 from domainclip.data.splits import Split
+from domainclip.engine.code_digest import code_digest
 from domainclip.errors import require
 from domainclip.features import Extractor, argument_for
 from domainclip.progress import progress
@@ -85,6 +86,13 @@ class Trainer(nn.Module):
     chooses_on_validation: ClassVar[bool] = False
     tunes_backbone: ClassVar[bool] = False
     """If True, `clip.model` keeps float32 weights with gradients, and `build` may assign it to an attribute."""
+
+    source_digest: ClassVar[str] = ""
+    """For a user's trainer, a digest of its source when the class was created."""
+
+    def __init_subclass__(cls, **named: Any) -> None:
+        super().__init_subclass__(**named)
+        cls.source_digest = code_digest(cls)
 
     def __init__(self, cfg: CfgNode, clip: Clip, classes: Sequence[str]) -> None:
         super().__init__()

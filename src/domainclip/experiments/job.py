@@ -25,31 +25,26 @@ class Job:
         return self.spec.configure(flatten(self.model.cfg) if self.model else None)
 
     def differences(self, results: Mapping[str, Any]) -> dict[str, Any]:
-        """The settings of `results` that are not this job's, including paths, which may lead to other content."""
-        stored, own = results["settings"], flatten(self.cfg)
-        moved = {key: stored.get(key) for key in self._moved(stored) if key != "DATASET.ROOT"}
-        return differences(stored, own, own) | moved
+        """The settings of `results` that are not this job's. A path counts too, as it may lead to other content."""
+        stored, own, known = results["settings"], flatten(self.cfg), declared()
+        changed = differences(stored, own, own)
+        for key, value in own.items():
+            old = stored.get(key, known[key].default)
+            if len({path and path.resolve() for path in map(known[key].path_in, (value, old))}) > 1:
+                changed[key] = old
+        return changed
 
     def is_finished(self, staleness: Staleness) -> bool:
         """If not, the run is started, and its folder decides whether it resumes, is evaluated again or is refused."""
         results = self._own_results()
-        model_folder = self.model.folder if self.model else None
-        return results is not None and not staleness.cause(results, self.cfg, model_folder)
+        return results is not None and not staleness.cause(results, self.model.folder if self.model else None)
 
-    def superseding(self) -> "Job":
-        """The job, allowed to replace an evaluation with its own settings. No training is lost with that."""
+    def redone(self) -> "Job":
+        """The job, allowed to overwrite its folder if that holds only a stale evaluation with the same settings."""
         if not (self.model and self._own_results()):
             return self
         return replace(self, spec=self.spec.with_settings({"OVERWRITE": True}))
 
     def _own_results(self) -> Mapping[str, Any] | None:
         results = RunFolder(self.folder).read_results()
-        return results if results and not (self.differences(results) or self._moved(results["settings"])) else None
-
-    def _moved(self, stored: Mapping[str, Any]) -> list[str]:
-        known, moved = declared(), []
-        for key, value in flatten(self.cfg).items():
-            paths = (known[key].path_in(own) for own in (value, stored.get(key, known[key].default)))
-            if len({path and path.resolve() for path in paths}) > 1:
-                moved.append(key)
-        return moved
+        return results if results and not self.differences(results) else None

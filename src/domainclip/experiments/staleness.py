@@ -7,10 +7,12 @@ from typing import Any
 from yacs.config import CfgNode
 
 from domainclip import log
-from domainclip.config import describe, flatten
-from domainclip.data.splits import is_present, load_split
+from domainclip.config import build_config, describe, differences, flatten, still_declared
+from domainclip.data.splits import Split, is_present, load_split
+from domainclip.engine import identity
 from domainclip.engine.folder import RunFolder
-from domainclip.engine.identity import code_of, file_digests
+from domainclip.engine.inputs import reader_for
+from domainclip.engine.leaks import Guard
 from domainclip.engine.model_file import read_model
 from domainclip.errors import DomainClipError
 from domainclip.registry import TRAINERS
@@ -19,29 +21,60 @@ from domainclip.tensors import fingerprint
 
 
 class Staleness:
-    """Looks at each data set and model once. What is not on this machine cannot be checked, and counts as unchanged."""
+    """Looks at each split and model once. What is not on this machine cannot be checked, and counts as unchanged."""
 
-    def __init__(self, reads_data: bool = True) -> None:
-        self._reads_data = reads_data
-        self._splits: dict[str, str] = {}
+    def __init__(self, root: str | None = "data") -> None:
+        """`root` is where data is looked for if it is not where a run found it. With None, no data is read."""
+        self.unchecked: set[str] = set()
+        """The data sets that were not found."""
+        self._root = root
+        self._splits: dict[str, tuple[str, str]] = {}
         self._models: dict[Path, str] = {}
 
-    def cause(self, results: Mapping[str, Any], cfg: CfgNode, model_folder: Path | None = None) -> str:
-        """Why `results` are not what a run of `cfg` would give now, or "" if they are.
+    def cause(self, results: Mapping[str, Any], model_folder: Path | None = None) -> str:
+        """Why a run with the settings of `results` would give others now, or "" if it would not.
 
         Args:
             model_folder: for an evaluation, the run whose model it tested.
         """
-        code = code_of(TRAINERS.get(cfg.TRAINER.NAME))
-        if changed := {name: old for name, old in results["code"].items() if old != code[name]}:
+        stored = results["fingerprints"]
+        code = identity.code_of(TRAINERS.get(results["settings"]["TRAINER.NAME"]))
+        if changed := differences(stored, code, code.keys() & stored.keys()):
             return describe(changed, code)
-        for key, digest in file_digests(cfg, results["files"]).items():
-            if digest != results["files"][key]:
+        settings = still_declared(results["settings"])
+        cfg = build_config([("the results of a run", settings)])
+        for key, digest in identity.file_digests(cfg).items():
+            if results["files"].get(key, digest) != digest:
                 return f"the content of {key} has changed"
-        if model_folder and (tested := results["model_fingerprint"]) and self._model(model_folder) not in ("", tested):
+        if model_folder and stored[identity.MODEL] and self._model(model_folder) not in ("", stored[identity.MODEL]):
             return f"the model in {model_folder} has been trained again"
-        if self._reads_data and is_present(cfg) and self._split(cfg) != results["split_fingerprint"]:
+        if self._root is None:
+            return ""
+        if not is_present(cfg):
+            cfg = build_config([("the results of a run", {**settings, "DATASET.ROOT": self._root})])
+        if not is_present(cfg):
+            self.unchecked.add(cfg.DATASET.PATH or cfg.DATASET.NAME)
+            return ""
+        try:
+            with log.silenced("domainclip"):
+                return self._cause_in_data(results, cfg)
+        except DomainClipError as error:
+            return f"its data cannot be read now ({error})"
+
+    def _cause_in_data(self, results: Mapping[str, Any], cfg: CfgNode) -> str:
+        values = flatten(cfg)
+        key = repr([values[key] for key in ("SEED", *DATA, *LISTING_AND_SPLIT)])
+        if key not in self._splits:
+            self._splits[key] = (split := load_split(cfg)).fingerprint, identity.names_fingerprint(split)
+        images, names = self._splits[key]
+        if images != results["split_fingerprint"]:
             return "the images or their labels have changed"
+        if names != results["fingerprints"].get(identity.NAMES, names):
+            return "the class names in the prompts have changed"
+        # Format 1 scored the near-copies of its training images too.
+        was_trained_here = results.get("shots") and results["training"]["split_fingerprint"] == images
+        if results["format"] == 1 and was_trained_here and _has_leaks(cfg, load_split(cfg)):
+            return "its score includes near-copies of training images"
         return ""
 
     def _model(self, folder: Path) -> str:
@@ -50,13 +83,8 @@ class Staleness:
             self._models[folder] = fingerprint(read_model(file).values) if file.exists() else ""
         return self._models[folder]
 
-    def _split(self, cfg: CfgNode) -> str:
-        values = flatten(cfg)
-        key = repr([values[key] for key in ("SEED", *DATA, *LISTING_AND_SPLIT)])
-        if key not in self._splits:
-            try:
-                with log.silenced("domainclip"):
-                    self._splits[key] = load_split(cfg).fingerprint
-            except DomainClipError:  # the run itself will say what is wrong with the data
-                self._splits[key] = ""
-        return self._splits[key]
+
+def _has_leaks(cfg: CfgNode, split: Split) -> bool:
+    guard = Guard(cfg, split, reader_for(cfg, split))
+    guard.train_on(split.train)
+    return any(guard.scored(cfg.TEST.SPLIT).left_out.values())

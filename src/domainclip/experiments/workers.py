@@ -53,27 +53,26 @@ def chains(jobs: Iterable[Job]) -> list[list[Job]]:
     return [list(chain.values()) for chain in by_model.values()]
 
 
-def unfinished(all_chains: Iterable[Chain]) -> list[Chain]:
+def unfinished(all_chains: Iterable[Chain], root: str) -> list[Chain]:
     """What is left to do of each chain. If a training is, so are all the evaluations of its model."""
-    staleness, todo = Staleness(), []
+    staleness, todo = Staleness(root), []
     for training, *evaluations in all_chains:
         trains = not training.is_finished(staleness)
-        left = [job.superseding() for job in evaluations if trains or not job.is_finished(staleness)]
+        left = [job.redone() for job in evaluations if trains or not job.is_finished(staleness)]
         todo.append([training, *left] if trains else left)
     return [chain for chain in todo if chain]
 
 
 def run_chain(chain: Chain, shares_output: bool = False) -> list[Outcome]:
     keep_freed_memory()
-    progress.shares_output.set(shares_output)
     outcomes: list[Outcome] = []
     for job in chain:
         if any(outcome.failure and outcome.job == job.model for outcome in outcomes):
             outcomes.append(Outcome(job, "Its training failed."))
             continue
-        progress.subject.set(f"{job.cfg.TRAINER.NAME} on {job.cfg.DATASET.NAME}, seed {job.cfg.SEED}")
         try:
-            with log.console(logging.WARNING):
+            subject = f"{job.cfg.TRAINER.NAME} on {job.cfg.DATASET.NAME}, seed {job.cfg.SEED}"
+            with log.console(logging.WARNING), progress.working_on(subject, shares_output):
                 launch(job.spec)
             outcomes.append(Outcome(job))
         except (DomainClipError, OSError) as error:
@@ -160,7 +159,7 @@ def _outcomes_of(task: Any, chain: Chain) -> list[Outcome]:
 
 
 def _after_death(chain: Chain, cause: str) -> list[Outcome]:
-    left = {job.folder for own in unfinished([chain]) for job in own}
+    left = {job.folder for own in unfinished([chain], chain[0].cfg.DATASET.ROOT) for job in own}
     return [Outcome(job, cause if job.folder in left else "", crashed=True) for job in chain]
 
 

@@ -1,8 +1,10 @@
 """A class map as a GeoTIFF on its scene's grid, and as a picture with a legend."""
 
+import logging
 import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,9 @@ from rasterio.crs import CRS
 
 from domainclip.data.ground import open_georeferenced
 from domainclip.drawing import PAGE, drawing, panels, wrapped
-from domainclip.files import output, write_bytes
+from domainclip.files import is_replaceable, output, remove, write_bytes
+
+logger = logging.getLogger(__name__)
 
 NO_DATA, PREVIEW_SIDE, MOST_IN_LEGEND = 0, 1500, 60
 _MARK = {"TIFFTAG_SOFTWARE": "domainclip", "FORMAT": "1"}
@@ -41,10 +45,20 @@ def creating_map(path: Path, scene: Any, labels: Sequence[str]) -> Iterator[Any]
             extra = sidecar.read_bytes() if sidecar.exists() else b""
         finally:
             sidecar.unlink(missing_ok=True)
-    for stale in (f"{path}.ovr", f"{path}.aux.xml"):  # a GIS's overviews and statistics of the earlier map
-        Path(stale).unlink(missing_ok=True)
+    Path(f"{path}.ovr").unlink(missing_ok=True)  # a GIS's overviews would go on showing the earlier map
+    _set_aside(sidecar := Path(f"{path}.aux.xml"))
     if extra:
-        write_bytes(Path(f"{path}.aux.xml"), extra)
+        write_bytes(sidecar, extra)
+
+
+def _set_aside(sidecar: Path) -> None:
+    """The earlier map's sidecar would override the new map's own data, but a GIS may keep a user's work in it."""
+    if is_replaceable(sidecar):
+        remove(sidecar)
+        return
+    kept = next(path for number in count(1) if not (path := Path(f"{sidecar}.{number}.old")).exists())
+    sidecar.rename(kept)
+    logger.warning("%s belongs to the earlier map, and is now %s.", sidecar, kept)
 
 
 def draw_preview(path: Path, preview: Path, labels: Sequence[str], present: Collection[int]) -> None:

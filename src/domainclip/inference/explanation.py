@@ -15,7 +15,7 @@ GRID, PATCH, TOP = 8, 3, 5  # a patch is 3 x 3 cells of an 8 x 8 grid
 
 def explain(model: Model, path: Path, out: Path, label: str | None = None) -> Prediction:
     require(label in (None, *model.labels), f"--label is {label!r}, but the classes are: {', '.join(model.labels)}.")
-    image, model = model.reader(path), model.for_pictures()
+    image, model = model.picture_of(path), model.for_pictures()
     (prediction,) = model.predict(image, top=TOP)
     label = label or prediction.ranking[0][0]
     heat = matches(model, image, label)

@@ -112,9 +112,9 @@ class Model:
         return self.training.get("image_side") or max(self.trainer.clip.image.size)
 
     @property
-    def usual_sides(self) -> Sequence[str]:
-        """The sides of the value range beyond which many training images lay, and new ones may therefore lie."""
-        return self.training.get("usual_sides", ())
+    def usual_magnitudes(self) -> Sequence[float]:
+        """How large the values were in training images outside the value range. Similar new images are no error."""
+        return self.training.get("usual_magnitudes", ())
 
     def save(self, folder: str | Path) -> None:
         """Write the model, with its present settings, into a folder that `domainclip.load` and the commands take."""
@@ -145,7 +145,7 @@ class Model:
         """Like `predict`, but one by one. Unless it is transductive, memory does not grow with the number of images."""
         require(top >= 1, f"top is {top}, but must be at least 1.")
         read = read_batches(single_images(images), self.reader, self.cfg, self.trainer.clip.image)
-        read = without_other_scales(read, self.usual_sides)
+        read = without_other_scales(read, self.usual_magnitudes)
         batches: Iterable[_Scored] = (self._score(*batch, transductive) for batch in read)
         if transductive and (batches := list(batches)):
             attempts, logits, features = zip(*batches, strict=True)
@@ -164,7 +164,7 @@ class Model:
     def picture_of(self, path: Path) -> Image.Image:
         """One file as the model sees it before resizing. An image outside the model's value range is an error."""
         picture = self.reader(path)
-        require_some_inside([find_outlier(self.reader, picture, path, str(path))], self.usual_sides)
+        require_some_inside([find_outlier(self.reader, picture, path, str(path))], self.usual_magnitudes)
         return picture
 
     def for_pictures(self) -> Self:

@@ -91,7 +91,7 @@ class _Windows:
             if raster.values[valid].any():
                 picture = reader.to_image(raster, self._file.name)
                 verdicts.append(range_check.find_outlier(reader, picture, raster, self._file.name))
-        range_check.require_some_inside(verdicts, self._model.usual_sides)
+        range_check.require_some_inside(verdicts, self._model.usual_magnitudes)
 
     def classify(self) -> NDArray[Any]:
         """The class number of each cell."""

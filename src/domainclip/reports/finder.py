@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from domainclip.config import build_config
 from domainclip.engine.folder import RunFolder
 from domainclip.experiments.grid import Entry
 from domainclip.experiments.staleness import Staleness
@@ -47,9 +46,6 @@ class RunFinder:
     def _cause_of_staleness(self, entry: Entry, output: Path, results: Mapping[str, Any]) -> str:
         encoder = results["settings"].get(entry.experiment.encoder_key, "")
         training = entry.step(replace(entry.experiment, output=output).with_encoder(encoder)).model
-        if training and (trained := RunFolder(training.folder).read_results()) and self._cause(trained):
+        if training and (trained := RunFolder(training.folder).read_results()) and self._staleness.cause(trained):
             return f"its model's run, {training.folder}, is stale"
-        return self._cause(results, training.folder if training else None)
-
-    def _cause(self, results: Mapping[str, Any], model_folder: Path | None = None) -> str:
-        return self._staleness.cause(results, build_config([("a run's results", results["settings"])]), model_folder)
+        return self._staleness.cause(results, training.folder if training else None)

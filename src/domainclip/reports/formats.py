@@ -70,9 +70,20 @@ def _figure(cell: Cell) -> str:
     return f"{cell.mean:.2f}{spread} ({len(cell.seeds)})"
 
 
+def remarks(table: Table) -> list[str]:
+    """What a reader must know about the runs behind a table, if anything."""
+    count = table.most_left_out
+    cause = "as near-copies of its training images or as images of patients that it trained on"
+    return [f"A run left up to {count:,} test image(s) out of its score, {cause}."] if count else []
+
+
+def legend(table: Table) -> str:
+    return " ".join([LEGEND, *remarks(table)])
+
+
 def as_text(table: Table) -> str:
     tables = (tabulate(block.lines, block.header, disable_numparse=True) for block in blocks(table))
-    return "\n\n".join([table.grid.title, *tables, LEGEND])
+    return "\n\n".join([table.grid.title, *tables, legend(table)])
 
 
 def as_markdown(parts: Sequence[Block]) -> str:
@@ -96,7 +107,7 @@ def as_latex(table: Table) -> str:
         lines += [
             r"\begin{table}",
             r"\centering\small",
-            rf"\caption{{{f'{table.grid.title} ({block.header[0]}). {LEGEND}'.translate(_LATEX)}}}",
+            rf"\caption{{{f'{table.grid.title} ({block.header[0]}). {legend(table)}'.translate(_LATEX)}}}",
             rf"\begin{{tabular}}{{ll{'r' * (len(block.header) - 2)}}}",
             *(r"\toprule", line(block.header), r"\midrule", *map(line, block.lines), r"\bottomrule"),
             r"\end{tabular}",

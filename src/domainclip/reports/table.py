@@ -73,6 +73,12 @@ class Table:
     def datasets(self) -> list[str]:
         return list(dict.fromkeys(dataset for dataset, _ in self.places))
 
+    @property
+    def most_left_out(self) -> int:
+        """The largest number of test images that one run did not score."""
+        runs = (run for row in self.rows for seeds in row.runs.values() for run in seeds.values())
+        return max((sum(run.results["left_out"].values()) for run in runs), default=0)
+
     def columns(self, dataset: str) -> list[str]:
         return [column for own, column in self.places if own == dataset]
 
@@ -105,7 +111,7 @@ def _rows_of(method: Method, entries: list[Entry], grid: Grid, finder: RunFinder
     for entry in entries:
         for found in finder.runs_of(entry):
             differences = entry.job.differences(found.results).items()
-            remark = ", ".join(f"{_short(key)} {value}" for key, value in differences)
+            remark = ", ".join(f"{_short(key)} {value}" for key, value in differences if key != "DATASET.ROOT")
             weights = ", ".join(f"{role} weights {digest}" for role, digest in found.results["frozen"].items())
             seeds = groups[remark, f"{found.results['precision']}, {weights}"][entry.dataset, entry.column.name]
             twin = seeds.setdefault(entry.experiment.seed, found)
@@ -125,7 +131,7 @@ def _rows_of(method: Method, entries: list[Entry], grid: Grid, finder: RunFinder
 
 
 def _have_same_split(*runs: Found) -> bool:
-    """Whether runs differ only in what their seeds drew. Results of format 1 can tell only by sizes and classes."""
+    """Whether runs were made on one split. Format 1 does not record that, so its test sizes and classes must do."""
     results = [run.results for run in runs]
     fingerprints = {own.get("fingerprint_before_shots") for own in results}
     if all(fingerprints):
