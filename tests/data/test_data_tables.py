@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
-from data_support import load, names, picture, pictures, sizes, write
+from data_support import load, names, picture, pictures, sizes, write, zipped
 from openpyxl import Workbook
 
 from domainclip.errors import DomainClipError
@@ -160,6 +160,18 @@ def test_tables_as_data_sets_ship_them(tmp_path, header, row, pattern):
 def test_json_and_lists(tmp_path, name, content):
     write(tmp_path, images("{n}.jpg") | {name: content})
     assert prompts_by_number(load(tmp_path / name)) == prompts_by_number(load(tmp_path)) == RIGHT
+
+
+def test_an_open_document_spreadsheet(tmp_path):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'.format
+    rows = "".join(
+        f"<table:table-row>{cell(a)}{cell(b)}</table:table-row>" for a, b in [("id", "label"), *RIGHT.items()]
+    )
+    content = f'<office:spreadsheet><table:table table:name="Labels">{rows}</table:table></office:spreadsheet>'
+    kind = "application/vnd.oasis.opendocument.spreadsheet"
+    sheet = zipped({"mimetype": kind, "META-INF/manifest.xml": "<manifest:manifest/>", "content.xml": content})
+    write(tmp_path, {**images("img/{n}.jpg"), "labels.ods": sheet})
+    assert prompts_by_number(load(tmp_path / "labels.ods")) == RIGHT
 
 
 def test_a_workbook_with_notes_a_title_and_merged_patients(tmp_path):

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from domainclip.data.columns import TableOptions
 from domainclip.data.download import Source, create_once, download_into
+from domainclip.data.labels.columns import TableOptions
+from domainclip.data.labels.masks import without_masks
 from domainclip.data.listing import Entry, Listing, image_folders, warn_unused
-from domainclip.data.masks import without_masks
 from domainclip.data.names import name_key
 from domainclip.data.own import read_own_data
 from domainclip.errors import DomainClipError, require

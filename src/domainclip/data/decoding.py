@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from domainclip.data.decoders.raster import TOO_LARGE, UNKNOWN_FORMAT, Raster, choose_bands, require_size
 from domainclip.data.formats import Library, head, library_for, unsupported_cause
-from domainclip.data.raster import TOO_LARGE, UNKNOWN_FORMAT, Raster, choose_bands, require_size
 from domainclip.errors import DomainClipError, require
 
 Source = str | PathLike[str] | Image.Image | NDArray[Any]
@@ -47,11 +47,11 @@ def _from_file(path: Path, bands: Sequence[int], revision: int) -> Image.Image |
     library = library_for(str(path), start)
     # These modules are imported only when needed, because their libraries are slow to import.
     if library is Library.PYDICOM:
-        from domainclip.data.dicom import read_dicom
+        from domainclip.data.decoders.dicom import read_dicom
 
         return read_dicom(path, bands, revision)
     if library is Library.RASTERIO:
-        from domainclip.data import gis
+        from domainclip.data.decoders import gis
 
         with gis.open_raster(path, start) as file:
             # Revision 1 read these with Pillow, which rescales their values, and its models' ranges reflect that.

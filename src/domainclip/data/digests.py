@@ -49,7 +49,7 @@ def content_digests(root: Path, paths: Sequence[str]) -> list[str]:
 
 def _with_sources(path: str, digest: str) -> str:
     """A virtual raster only names other files, so its digest has to cover those too."""
-    from domainclip.data.gis import files_behind
+    from domainclip.data.decoders.gis import files_behind
 
     try:
         sources = content_digests(Path(path), files_behind(path))

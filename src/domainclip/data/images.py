@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from yacs.config import CfgNode
 
+from domainclip.data.decoders.raster import Raster
 from domainclip.data.decoding import Source, decode
 from domainclip.data.listing import examples, report
-from domainclip.data.raster import Raster
 from domainclip.data.value_range import RangeFinder
 from domainclip.errors import DomainClipError, SettingNeeded, require
 from domainclip.progress import progress
@@ -90,7 +90,7 @@ class ImageReader:
 
     def read_window(self, file: Any, window: Any) -> tuple[Raster, list[int]]:
         """Part of a scene that rasterio has open, and the numbers of the bands whose masks apply to it."""
-        from domainclip.data.gis import read_window
+        from domainclip.data.decoders.gis import read_window
 
         try:
             return read_window(file, self.bands, self.revision, window)

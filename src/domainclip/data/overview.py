@@ -18,7 +18,8 @@ def log_overview(names: Mapping[str, str], items: list[Item], parts: Sequence[li
     counts = Counter(item.label for item in items)
     classes = ", ".join(f"{label} ({counts[number]:,})" for number, label in enumerate(labels[:_MOST_CLASSES]))
     if rest := [counts[number] for number in range(_MOST_CLASSES, len(labels))]:
-        classes += f" and {len(rest):,} more ({min(rest):,} to {max(rest):,} each)"
+        sizes = " to ".join(f"{size:,}" for size in sorted({min(rest), max(rest)}))
+        classes += f" and {len(rest):,} more ({sizes} each)"
     logger.info("Found %s images in %s classes: %s", f"{len(items):,}", f"{len(labels):,}", classes)
 
     given = Counter(item.part for item in items)

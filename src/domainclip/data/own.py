@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from domainclip.data.columns import TableOptions
-from domainclip.data.folders import Layout, may_be_no_class, read_folders
-from domainclip.data.label_files import LabelFiles
+from domainclip.data.labels.columns import TableOptions
+from domainclip.data.labels.folders import Layout, may_be_no_class, read_folders
+from domainclip.data.labels.label_files import LabelFiles
+from domainclip.data.labels.masks import without_masks
+from domainclip.data.labels.parts import part_named
+from domainclip.data.labels.table import Table
 from domainclip.data.listing import Entry, Images, Listing, examples, files_below, note_left_out, warn_unused
-from domainclip.data.masks import without_masks
 from domainclip.data.names import name_key, readable
-from domainclip.data.parts import part_named
-from domainclip.data.table import Table
 from domainclip.errors import DomainClipError, require
 
 logger = logging.getLogger(__name__)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from domainclip.data.decoders.raster import Raster
 from domainclip.data.decoding import Source, decode
 from domainclip.data.images import ImageReader
-from domainclip.data.raster import Raster
 from domainclip.errors import SettingNeeded
 
 MOST_SAMPLED = 200

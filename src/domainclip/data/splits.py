@@ -14,17 +14,17 @@ from typing import NamedTuple
 from yacs.config import CfgNode
 
 from domainclip.data.checks import check_listing, check_parts, check_settings
-from domainclip.data.columns import TableOptions
 from domainclip.data.coop_split import read_coop_split
 from domainclip.data.dataset import Dataset
 from domainclip.data.decoding import Source
 from domainclip.data.digests import DIGEST_LENGTH, content_digests
 from domainclip.data.in_memory import digest_of
+from domainclip.data.labels.columns import TableOptions
+from domainclip.data.labels.patients import dicom_patients
 from domainclip.data.listing import PARTS, Listing, examples, warn_unused
 from domainclip.data.names import group_key, prompt_names
 from domainclip.data.overview import log_overview
 from domainclip.data.partition import Item, deal, draw, related, unrelated
-from domainclip.data.patients import dicom_patients
 from domainclip.errors import require
 from domainclip.registry import DATASETS
 

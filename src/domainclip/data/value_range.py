@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from domainclip.data.raster import Raster
+from domainclip.data.decoders.raster import Raster
 from domainclip.errors import SettingNeeded, require
 
 logger = logging.getLogger(__name__)

@@ -8,10 +8,10 @@ import numpy as np
 from yacs.config import CfgNode
 
 from domainclip.data import range_check
+from domainclip.data.decoders.raster import Raster
 from domainclip.data.decoding import decode
 from domainclip.data.ground import typical_ground_side
 from domainclip.data.images import ImageReader
-from domainclip.data.raster import Raster
 from domainclip.data.splits import Sample, Split
 from domainclip.engine.identity import uses_validation
 from domainclip.engine.leaks import Guard

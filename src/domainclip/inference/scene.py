@@ -15,8 +15,8 @@ from PIL import Image
 from rasterio.windows import Window
 
 from domainclip.data import range_check
+from domainclip.data.decoders.raster import MAX_PIXELS, Raster
 from domainclip.data.ground import open_georeferenced, pixel_size
-from domainclip.data.raster import MAX_PIXELS, Raster
 from domainclip.errors import require
 from domainclip.files import require_replaceable
 from domainclip.inference.class_map import NO_DATA, creating_map, draw_preview

@@ -128,7 +128,7 @@ def _read_workbook(file: Path, rate: Rating) -> Sheet:
     try:
         with CalamineWorkbook.from_path(file) as book:
             names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-            pages = {name: _cells(book.get_sheet_by_name(name)) for name in names}
+            pages = {name: _cells(book, name, knows_merges=file.suffix.lower() != ".ods") for name in names}
     except CalamineError as error:
         raise DomainClipError(f"{file} is no spreadsheet, or is damaged: {error}") from error
     sheets = {name: sheet for name, rows in pages.items() if (sheet := _header_in(file, [iter(rows)], rate))}
@@ -140,9 +140,10 @@ def _read_workbook(file: Path, rate: Rating) -> Sheet:
     return sheets[names[0]]
 
 
-def _cells(page: Any) -> list[Row]:
+def _cells(book: Any, name: str, knows_merges: bool) -> list[Row]:
+    page = book.get_sheet_by_name(name, load_merged_cells=knows_merges)
     rows = [[_text(cell) for cell in row] for row in page.to_python(skip_empty_area=False)]
-    for (top, left), (bottom, _) in page.merged_cell_ranges or ():  # such as one patient beside several images
+    for (top, left), (bottom, _) in page.merged_cell_ranges if knows_merges else ():  # a patient beside several rows
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
     return list(enumerate(rows, 1))

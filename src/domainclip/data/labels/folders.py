@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from domainclip.data.labels.parts import part_named, parts_among
 from domainclip.data.listing import Entry, Images, examples, subfolders
 from domainclip.data.names import name_key
-from domainclip.data.parts import part_named, parts_among
 from domainclip.errors import require
 
 PATIENT_FOLDER = re.compile(r"(patient|subject|participant|case|sub)[ _-]?(id)?[ _-]?\d+", re.IGNORECASE)

@@ -8,13 +8,13 @@ from functools import cache
 from itertools import islice, repeat
 from pathlib import Path
 
-from domainclip.data.columns import NUMBER, Column, Columns, TableOptions, group_names
-from domainclip.data.folders import PATIENT_FOLDER
+from domainclip.data.labels.columns import NUMBER, Column, Columns, TableOptions, group_names
+from domainclip.data.labels.folders import PATIENT_FOLDER
+from domainclip.data.labels.locating import find_files, locate
+from domainclip.data.labels.parts import part_named
+from domainclip.data.labels.sheets import IMAGE_NAME, NoLabelFile, Row, read_sheet
 from domainclip.data.listing import Entry, examples
-from domainclip.data.locating import find_files, locate
 from domainclip.data.names import name_key
-from domainclip.data.parts import part_named
-from domainclip.data.sheets import IMAGE_NAME, NoLabelFile, Row, read_sheet
 from domainclip.errors import DomainClipError, require
 
 logger = logging.getLogger(__name__)

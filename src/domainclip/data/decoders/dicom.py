@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from pydicom import Dataset, dcmread
 from pydicom.pixels import apply_color_lut
 
-from domainclip.data.dicom_codecs import stored_values
-from domainclip.data.raster import STACK, Curve, Raster, choose_bands, require_size
+from domainclip.data.decoders.dicom_codecs import stored_values
+from domainclip.data.decoders.raster import STACK, Curve, Raster, choose_bands, require_size
 from domainclip.errors import DomainClipError, require
 
 _PIXEL_DATA = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")

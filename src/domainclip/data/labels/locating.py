@@ -8,10 +8,10 @@ from pathlib import Path
 
 from domainclip.data.digests import content_digests
 from domainclip.data.formats import IMAGE_SUFFIXES
+from domainclip.data.labels.masks import without_masks
+from domainclip.data.labels.parts import parts_among
 from domainclip.data.listing import Entry, examples, files_below, first_unsupported
-from domainclip.data.masks import without_masks
 from domainclip.data.names import name_key
-from domainclip.data.parts import parts_among
 from domainclip.errors import DomainClipError, require
 
 _PROBES = 50

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from pathlib import Path
 
-from domainclip.data.columns import TableOptions
+from domainclip.data.labels.columns import TableOptions
+from domainclip.data.labels.parts import parts_among
+from domainclip.data.labels.sheets import IMAGE_NAME, SPREADSHEET_SUFFIXES, NoLabelFile
+from domainclip.data.labels.table import Table
 from domainclip.data.listing import examples, report
 from domainclip.data.names import words
-from domainclip.data.parts import parts_among
-from domainclip.data.sheets import IMAGE_NAME, SPREADSHEET_SUFFIXES, NoLabelFile
-from domainclip.data.table import Table
 from domainclip.errors import DomainClipError, require
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", *SPREADSHEET_SUFFIXES)

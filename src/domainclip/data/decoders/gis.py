@@ -12,8 +12,8 @@ import rasterio
 from numpy.typing import NDArray
 from PIL import ExifTags
 
+from domainclip.data.decoders.raster import STACK, UNKNOWN_FORMAT, Raster, choose_bands, require_size
 from domainclip.data.formats import head
-from domainclip.data.raster import STACK, UNKNOWN_FORMAT, Raster, choose_bands, require_size
 from domainclip.errors import DomainClipError, require
 
 # GDAL's other drivers include some that fetch from a server whatever a file names.

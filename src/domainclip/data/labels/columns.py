@@ -7,10 +7,10 @@ from pathlib import Path
 
 from yacs.config import CfgNode
 
+from domainclip.data.labels.parts import part_named
+from domainclip.data.labels.sheets import IMAGE_NAME, NoLabelFile
 from domainclip.data.listing import examples
 from domainclip.data.names import group_key, name_key
-from domainclip.data.parts import part_named
-from domainclip.data.sheets import IMAGE_NAME, NoLabelFile
 from domainclip.errors import DomainClipError, require
 
 # Patterns of headings, as `_key` spells them. A heading that matches an earlier pattern wins.

@@ -1,0 +1,1 @@
+"""The decoders of the formats that Pillow does not read rightly, and the values that they return."""
