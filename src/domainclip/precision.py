@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import torch
 
+from domainclip import gpu
+
 # "fp16" and "amp" are CoOp's words for "fast".
 CHOICES = ("auto", "fp16", "amp", "bf16", "fp32")
 _ONEDNN_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
@@ -18,7 +20,7 @@ class Precision:
 
     @classmethod
     def choose(cls, asked: str = "auto", use_cuda: bool = True) -> Self:
-        device = torch.device("cuda" if use_cuda and torch.cuda.is_available() else "cpu")
+        device = torch.device("cuda" if use_cuda and gpu.is_available() else "cpu")
         forced = {"fp32": torch.float32, "bf16": torch.bfloat16}
         return cls(device, forced.get(asked) or _fastest_dtype(device))
 
