@@ -1,4 +1,4 @@
-"""A picture of why: the likeliest classes, and the parts of the image that the model takes for one of them."""
+"""A figure that explains a prediction: the likeliest classes, and a heat map of the patches that match one of them."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from domainclip.drawing import COLOURS, PAGE, drawing, overlay, panels, wrapped
+from domainclip.drawing import COLOURS, PAGE, drawing, overlay, panels, shortened, wrapped
 from domainclip.errors import require
 from domainclip.inference.model import Model, Prediction
 
@@ -23,13 +23,13 @@ def explain(model: Model, path: Path, out: Path, label: str | None = None) -> Pr
     with drawing(out) as figure:
         whole, patches, ranking = panels(figure, 1, 3, (PAGE, 2.3), width_ratios=(1, 1, 0.8))[0]
         whole.imshow(image)
-        whole.set(title=wrapped(path.name.encode(errors="replace").decode(), 36), xticks=[], yticks=[], frame_on=False)
+        whole.set(title=wrapped(path.name, 36), xticks=[], yticks=[], frame_on=False)
         figure.colorbar(overlay(patches, image, heat, vmin=0, vmax=1), shrink=0.75)
-        patches.set_title(wrapped(f"Patches taken for {label}", 36))
+        patches.set_title(wrapped(f"Patches taken for {shortened(label, 36)}", 36))
         labels, probabilities = zip(*prediction.ranking, strict=True)
         bars = ranking.barh(range(len(labels)), probabilities, color=COLOURS[0])
         ranking.bar_label(bars, fmt="{:.1%}", padding=2, fontsize=7)
-        ranking.set_yticks(range(len(labels)), [wrapped(name, 18) for name in labels])
+        ranking.set_yticks(range(len(labels)), [wrapped(shortened(name, 30), 18) for name in labels])
         ranking.set(xlim=(0, 1.4), xticks=[], ylim=(TOP - 0.4, -0.6), title="Probability", frame_on=False)
     return prediction
 
@@ -37,7 +37,7 @@ def explain(model: Model, path: Path, out: Path, label: str | None = None) -> Pr
 def matches(model: Model, image: Image.Image, label: str) -> NDArray[np.float64]:
     """[GRID, GRID]: the label's mean probability among the patches that cover a cell, each classified on its own.
 
-    This asks the model nothing but its predictions, so it holds for every method.
+    Only the model's predictions are used, so this works for every method.
     """
     corners = list(np.ndindex(GRID - PATCH + 1, GRID - PATCH + 1))
     width, height = image.width / GRID, image.height / GRID

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from domainclip.drawing import drawing, panels, pdf_and_png
+from domainclip.drawing import LONGEST_TICK, drawing, panels, pdf_and_png, shortened, width_of
 from domainclip.errors import require
+from domainclip.files import as_written
 
 MOST_CLASSES, MOST_WITH_NUMBERS = 200, 46
 
@@ -18,18 +19,20 @@ def draw(run: Path, folder: Path) -> str:
         pairs = [(row.get("label"), row.get("prediction")) for row in csv.DictReader(file)]
     require(pairs and all(map(all, pairs)), f"{path} must have a label and a prediction in every row.")
     names = list(dict.fromkeys(str(name) for column in zip(*pairs, strict=True) for name in column))
-    require(len(names) <= MOST_CLASSES, f"{run} has {len(names)} classes, and a matrix shows {MOST_CLASSES}.")
+    require(len(names) <= MOST_CLASSES, f"{run} has {len(names)} classes, but a matrix shows at most {MOST_CLASSES}.")
     counts = np.zeros((len(names), len(names)))
     np.add.at(counts, tuple(np.array([[names.index(str(name)) for name in pair] for pair in pairs]).T), 1)
     shares = 100 * counts / counts.sum(axis=1, keepdims=True).clip(min=1)
 
-    side = 2.2 + 0.19 * min(len(names), 80)
+    labels = [shortened(" ".join(as_written(name).split()), LONGEST_TICK) for name in names]
+    margin = max(2.2, 1 + 0.06 * max(map(width_of, labels)))
+    side = margin + 0.19 * min(len(names), 80)
     with drawing(*pdf_and_png(folder / "confusion")) as figure:
         axes = panels(figure, 1, 1, (side + 0.6, side))[0, 0]
         figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=100), shrink=0.6, label="Share of the class (%)")
         size = min(7, 600 / len(names))
-        axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor", fontsize=size)
-        axes.set_yticks(range(len(names)), names, fontsize=size)
+        axes.set_xticks(range(len(names)), labels, rotation=45, ha="right", rotation_mode="anchor", fontsize=size)
+        axes.set_yticks(range(len(names)), labels, fontsize=size)
         axes.set(xlabel="Predicted", ylabel="True", title=f"Accuracy {100 * counts.trace() / len(pairs):.1f}%")
         axes.spines[:].set_visible(True)
         for true, predicted in np.argwhere(shares >= 0.5) if len(names) <= MOST_WITH_NUMBERS else ():
