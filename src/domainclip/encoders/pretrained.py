@@ -7,10 +7,13 @@ import timm
 import torch
 from torch import Tensor, nn
 
+from domainclip.checkpoints import USUAL_KEYS, read_state
 from domainclip.errors import DomainClipError, require
+from domainclip.tensors import require_readable_folder
 
 SHORT_NAMES = {"dinov2": "vit_small_patch14_dinov2.lvd142m"}
 SIZE = 224
+_AVERAGED_KEYS = ("state_dict_ema", "model_ema")  # timm prefers the moving average of the weights
 
 
 class MeanPatchToken(nn.Module):
@@ -39,15 +42,34 @@ def is_known(name: str) -> bool:
 
 
 def load(name: str, size: int, weights: Path | None) -> MeanPatchToken:
-    overlay = {"file": str(weights)} if weights else None
-    try:
-        model: Any = timm.create_model(
-            SHORT_NAMES.get(name, name), pretrained=True, pretrained_cfg_overlay=overlay, num_classes=0
-        )
-    except (RuntimeError, OSError, ValueError) as error:
-        raise DomainClipError(f"The encoder {name!r} could not be loaded: {error}") from error
+    model = _from_file(name, weights) if weights else _create(name)
     native = model.pretrained_cfg["input_size"][-1]
     if model.pretrained_cfg.get("fixed_input_size") and native != size:
         require(hasattr(model, "set_input_size"), f"The encoder {name!r} needs ENCODER_SIZE {native}.")
         model.set_input_size(img_size=(size, size))
     return MeanPatchToken(model)
+
+
+def _from_file(name: str, path: Path) -> Any:
+    """timm converts the layouts of the original releases, and reads Google's .npz checkpoints by itself."""
+    is_jax = path.suffix == ".npz"
+    source = {"file": str(path)} if is_jax else {"state_dict": read_state(path, (*_AVERAGED_KEYS, *USUAL_KEYS))}
+    model = _create(name, source="", **source)
+    # timm leaves the weights that a file lacks random, and does not say which. They differ in a second model.
+    with torch.random.fork_rng(devices=[]):
+        second = _create(name, source="", **source).state_dict()
+    missing = [key for key, value in model.state_dict().items() if not torch.equal(value, second[key])]
+    require(not missing, f"ENCODER_WEIGHTS {path} does not fit {name}: it lacks {', '.join(missing[:4])}.")
+    model.pretrained_cfg.pop("state_dict", None)  # a second copy of the weights
+    return model
+
+
+def _create(name: str, **overlay: Any) -> Any:
+    try:
+        return timm.create_model(
+            SHORT_NAMES.get(name, name), pretrained=True, pretrained_cfg_overlay=overlay, num_classes=0
+        )
+    except Exception as error:  # timm passes on the errors of several libraries
+        if name.startswith("local-dir:"):
+            require_readable_folder(Path(name.removeprefix("local-dir:")))
+        raise DomainClipError(f"The encoder {name!r} could not be loaded: {error}") from error

@@ -10,7 +10,8 @@ from timm.layers import PatchEmbed
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
-from domainclip.tensors import load_strictly, read_weights
+from domainclip.checkpoints import read_state
+from domainclip.tensors import load_strictly
 
 FILES = {
     "rsmae_vit": (
@@ -79,8 +80,7 @@ class MaskedAutoencoder(nn.Module):
 
 
 def load(name: str, path: Path, feature: str) -> MaskedAutoencoder:
-    content = read_weights(path)
-    state = dict(content.get("model", content))
+    state = read_state(path)
     kernel = None
     if name == "rsmae_vitae":
         # The released file has 3 x 3 kernels, and one from the authors' pretraining 1 x 1.
