@@ -17,8 +17,8 @@ defaults below. `python tools/settings_page.py` writes this page from the declar
 A setting changes the result unless the last column says otherwise. A run may be continued with another *location*,
 because files are compared by their content, and with other values for the keys of its *execution*.
 
-Every trainer also has the key `TRAINER.<NAME>.PREC`, the [precision](training.md#precision) of the frozen layers:
-{", ".join(f"`{choice}`" for choice in PRECISION.choices)}."""
+Every trainer also has the key `TRAINER.<NAME>.PREC`, the [precision](training.md#precision-and-gpus) of the frozen
+layers: {", ".join(f"`{choice}`" for choice in PRECISION.choices)}."""
 ROLES = {Role.LOCATION: "location", Role.EXECUTION: "execution"}
 
 

@@ -119,4 +119,5 @@ def _read_dassl_checkpoint(path: Path) -> SavedModel:
     require("state_dict" in content, f"{path} is no checkpoint of Dassl's: it has no state_dict.")
     state = {key.removeprefix("prompt_learner."): value for key, value in content["state_dict"].items()}
     values = {key: value for key, value in state.items() if not key.startswith(_FROZEN_IN_DASSL)}
-    return SavedModel(path, values, training={"epoch": content.get("epoch")})
+    epoch = content.get("epoch")
+    return SavedModel(path, values, training={"epoch": epoch if isinstance(epoch, int) else None})

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from domainclip import log, progress
+from domainclip import gpu, log, progress
 from domainclip.engine.launch import launch
 from domainclip.errors import DomainClipError, require
 from domainclip.experiments.job import Job
@@ -85,7 +85,7 @@ def run_chain(chain: Chain, shares_output: bool = False) -> list[Outcome]:
 
 def gpu_names(asked: Sequence[str]) -> list[str]:
     """What CUDA_VISIBLE_DEVICES is to be for each worker. `asked` counts among the GPUs that are visible now."""
-    count = torch.cuda.device_count()
+    count = gpu.usable_count()
     require(count, "--gpus is given, but PyTorch sees no GPU.")
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")[:count]
     if list(asked) == ["all"]:
@@ -163,7 +163,7 @@ def _after_death(chain: Chain, cause: str) -> list[Outcome]:
     return [Outcome(job, cause if job.folder in left else "", crashed=True) for job in chain]
 
 
-def _set_up_worker(gpu: str | None, threads: int) -> None:
-    if gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+def _set_up_worker(card: str | None, threads: int) -> None:
+    if card is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = card
     torch.set_num_threads(threads)
