@@ -74,6 +74,14 @@ def test_fit_scores_both_its_figures_without_the_copies(parts, backbone):
     assert model.zero_shot_accuracy % 12.5 == 0
 
 
+def test_fit_says_so_if_only_copies_were_held_out(parts, backbone):
+    for path in list(parts.glob("test/*/*")):
+        path.unlink()
+    copy_into_test(parts, "sand/0", "snow/0")
+    model = domainclip.fit(parts, settings={"MODEL.BACKBONE.NAME": backbone})
+    assert (model.accuracy, "Every held-out image is a near-copy" in model.summary) == (None, True)
+
+
 def test_a_damaged_test_image_is_found_before_training(parts, train, tmp_path, monkeypatch):
     (parts / "test/sand/5.png").write_bytes((parts / "test/sand/5.png").read_bytes()[:300])
     monkeypatch.delattr(Learner, "step")

@@ -104,6 +104,16 @@ def _zero_shot_accuracy(run: Run, held_out: Evaluation) -> float:
     return zero_shot.evaluate(cfg.TEST.SPLIT, held_out.samples).accuracy
 
 
+def _why_untested(run: Run) -> str:
+    split = run.learner.split
+    if run.cfg.TEST.NO_TEST:
+        return "TEST.NO_TEST is set, so the accuracy is unknown."
+    if split.part(run.cfg.TEST.SPLIT):
+        return "Every held-out image is a near-copy of a training image, so the accuracy is unknown. Remove the copies."
+    remedy = "more patients or scenes per class" if split.groups else "more images, or fewer shots"
+    return f"No image was held out, so the accuracy is unknown. A test needs {remedy}."
+
+
 def _summary(run: Run, zero_shot_accuracy: float | None) -> str:
     trainer, split, evaluation = run.learner.trainer, run.learner.split, run.evaluation
     lines = [
@@ -112,8 +122,7 @@ def _summary(run: Run, zero_shot_accuracy: float | None) -> str:
         f"Classes: {', '.join(split.labels)}",
     ]
     if evaluation is None:
-        lines.append("No image was held out, so the accuracy is unknown. With fewer shots, the rest are tested on.")
-        return "\n".join(lines)
+        return "\n".join([*lines, _why_untested(run)])
     lines += [
         f"Accuracy on {len(evaluation.samples):,} held-out images: {evaluation.accuracy:.1f}%",
         f"Zero-shot CLIP on the same images: {zero_shot_accuracy:.1f}%",
