@@ -7,6 +7,7 @@ from tiny import COLOURS, assert_same_run, results, values
 from domainclip.config import build_config, read_config_file
 from domainclip.data.dataset import Dataset
 from domainclip.data.splits import load_split
+from domainclip.engine import Episode
 from domainclip.engine.building import build_trainer
 from domainclip.engine.run import Run
 from domainclip.registry import DATASETS
@@ -198,7 +199,7 @@ def episodes(train, data_root, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("name", ["OTAT", "CoOp"])
+@pytest.mark.parametrize("name", ["OTAT", "Blend"])
 def test_episodes_report_an_interval(name, episodes, tmp_path):
     folder = episodes(name, tmp_path / "a")
     result = results(folder)
@@ -207,8 +208,37 @@ def test_episodes_report_an_interval(name, episodes, tmp_path):
     assert result["accuracy"] == pytest.approx(accuracies.mean().item())
     assert result["interval_95"] == pytest.approx(1.96 * accuracies.std().item() / math.sqrt(10), abs=1e-4)
     assert (list(result["per_class_accuracy"]), result["shots"]["most"]) == (["sand", "snow"], 2)
-    assert (folder / "log.txt").read_text().count("validation accuracy") == 3
+    assert (folder / "log.txt").read_text().count("validation accuracy") == (3 if name == "OTAT" else 0)
     assert_same_run(folder, episodes(name, tmp_path / "b"))
+
+
+def test_no_method_reports_shots_that_it_ignored(episodes, tmp_path):
+    with pytest.raises(SystemExit, match="CoOp has no way to use an episode's support images"):
+        episodes("CoOp", tmp_path)
+    with pytest.raises(SystemExit, match="needs a PROTOTYPE_WEIGHT above 0"):
+        episodes("OTAT", tmp_path, **{"TRAINER.OTAT.OTA_STRUCTURE": False, "TRAINER.OTAT.PROTOTYPE_WEIGHT": 0})
+    assert results(episodes("ZeroshotCLIP", tmp_path))["shots"] is None
+
+
+@torch.no_grad()
+def test_the_prototypes_add_their_cosine_for_each_shot(config):
+    images, logits = torch.randn(7, 3, 32, 32), []
+    for weight in (0, 0.5):
+        otat = build_trainer(config(PROTOTYPE_WEIGHT=weight), "ab").eval()
+        tokens = otat.embed(images)
+        logits.append(otat.episode_logits(Episode([0, 1], tokens[:6].unflatten(0, (2, 3)), tokens[6:])))
+    cosines = [torch.cosine_similarity(tokens[6, 0], tokens[at : at + 3, 0].sum(dim=0), dim=0) for at in (0, 3)]
+    torch.testing.assert_close(logits[1] - logits[0], 1.5 * otat.clip.logit_scale * torch.stack(cosines)[None])
+
+
+@torch.no_grad()
+def test_blend_on_an_episode_is_blend_fitted_to_its_support(config):
+    learner = prepared(config("Blend"))
+    learner.finish()
+    blend, queries = learner.trainer, next(learner.batches.in_order(learner.split.test)).images
+    support = blend.embed(next(learner.batches.in_order(learner.split.train)).images).unflatten(0, (6, 2))
+    ours = blend.episode_logits(Episode(list(range(6)), support, blend.embed(queries)))
+    torch.testing.assert_close(ours, blend.logits(queries), atol=1e-3, rtol=0)
 
 
 def test_no_query_reaches_an_episodes_text(episodes, tmp_path, monkeypatch):

@@ -67,6 +67,7 @@ def page() -> str:
         *map(section, otat[3:]),
         section(read_grid("baselines")),
         section(read_grid("blend/fewshot").narrowed(THREE_SETS[:2], shots=[1, 5])),
+        section(read_grid("blend/episodes")),
         section(read_grid("blend/base2new").narrowed(THREE_SETS)),
         FIGURES,
         *(section(read_grid(name)) for name in ("dcpl/figure3", "otat/figure7")),

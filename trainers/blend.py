@@ -10,10 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from yacs.config import CfgNode
 
-from domainclip.engine import Images, Setting, Trainer, TrainingData, cached_in_eval, takes_files
-from domainclip.errors import require
+from domainclip.engine import Episode, Images, Setting, Trainer, TrainingData, cached_in_eval, takes_files
 from domainclip.registry import TRAINERS
 
 
@@ -62,7 +60,16 @@ DOMAINS = {  # a saved model stores an index into this, so new entries go at the
         sharpness=6,
     ),
 }
+VIEWS = list(dict.fromkeys(view for domain in DOMAINS.values() for view in domain.views))
 DEPTHS = (3, 4, 5, 6)  # in sixths of the tower
+
+
+class Head(NamedTuple):
+    """A fitted regression."""
+
+    text: Tensor  # [classes, embedding]
+    mean: Tensor  # of the training images' descriptions
+    weight: Tensor  # [description + 1, classes], with the bias last
 
 
 @TRAINERS.register
@@ -80,17 +87,12 @@ class Blend(Trainer):
     mean: Tensor
     weight: Tensor
 
-    @classmethod
-    def settle(cls, cfg: CfgNode) -> None:
-        require(not cfg.EPISODES.WAYS, "Blend fits all classes at once, so it takes no episodes.")
-
     def build(self) -> None:
         image = self.clip.image
         self.blocks = [max(0, image.depth * sixths // 6 - 1) for sixths in DEPTHS]
         self.widths = [self.clip.embed_dim, *[image.width] * len(DEPTHS)]
         self.fitted_classes = self.classes
-        views = {view for domain in DOMAINS.values() for view in domain.views}
-        self.extractors = {view: self.clip.cached_in_passes(partial(self.describe, view=view)) for view in views}
+        self.extractors = {view: self.clip.cached_in_passes(partial(self.describe, view=view)) for view in VIEWS}
         self.register_buffer("domain_number", torch.zeros(()))
         self.register_buffer("mean", torch.zeros(sum(self.widths)))
         self.register_buffer("weight", torch.zeros(sum(self.widths) + 1, len(self.classes)))
@@ -102,16 +104,22 @@ class Blend(Trainer):
 
     @cached_in_eval
     def fitted_text(self) -> Tensor:
-        return self.class_features(self.fitted_classes)
+        return self.class_features(self.fitted_classes, self.domain)
 
     @cached_in_eval
     def asked_text(self) -> Tensor:
-        return self.class_features(self.classes)
+        return self.class_features(self.classes, self.domain)
 
-    def class_features(self, classes: Sequence[str]) -> Tensor:
-        return F.normalize(
-            torch.stack([self.text_features(own, classes) for own in self.domain.templates]).sum(0), dim=-1
-        )
+    @cached_in_eval
+    def text_of_every_domain(self) -> dict[str, Tensor]:
+        return {name: self.class_features(self.classes, domain) for name, domain in DOMAINS.items()}
+
+    @cached_in_eval
+    def signs(self) -> dict[str, Tensor]:
+        return {name: self.text_features("{}", domain.signs) for name, domain in DOMAINS.items()}
+
+    def class_features(self, classes: Sequence[str], domain: Domain) -> Tensor:
+        return F.normalize(torch.stack([self.text_features(own, classes) for own in domain.templates]).sum(0), dim=-1)
 
     def text_features(self, template: str, names: Sequence[str]) -> Tensor:
         return F.normalize(self.clip.text(self.clip.text.fill(template, names)), dim=-1)
@@ -124,40 +132,63 @@ class Blend(Trainer):
 
     def finish(self, data: TrainingData) -> None:
         whole = data.features(self.extractors[View()], data.train())[0]
-        name = self.recognise(whole) if self.options.DOMAIN == "auto" else self.options.DOMAIN
+        name = self.domain_of(whole)
         self.domain_number.fill_(list(DOMAINS).index(name))
-        views = DOMAINS[name].views
-        described = torch.cat([whole, *(data.features(self.extractors[view], data.train())[0] for view in views[1:])])
-        self.mean = described.mean(dim=0)
+        others = (data.features(self.extractors[view], data.train())[0] for view in DOMAINS[name].views[1:])
+        text = self.class_features(self.classes, DOMAINS[name])
+        _, self.mean, self.weight = self.fit_head(torch.stack([whole, *others]), data.labels, text)
         self.bind(self.classes)
-        x, image = self.inputs(described)
-        x = F.pad(x, (0, 1), value=1)
-        missing = F.one_hot(data.labels.repeat(len(views)), len(self.classes)) - self.prior(image)
-        ridge = self.options.RIDGE * len(views) * torch.eye(min(x.shape), device=x.device)
-        if len(x) < x.shape[1]:  # the dual form gives the same solution from a smaller system
-            self.weight = x.T @ torch.linalg.solve(x @ x.T + ridge, missing)
-        else:
-            self.weight = torch.linalg.solve(x.T @ x + ridge, x.T @ missing)
 
-    def recognise(self, described: Tensor) -> str:
+    def domain_of(self, described: Tensor) -> str:
+        if self.options.DOMAIN != "auto":
+            return self.options.DOMAIN
         image = described[:, : self.clip.embed_dim].mean(dim=0)
-        return max(DOMAINS, key=lambda name: float((self.text_features("{}", DOMAINS[name].signs) @ image).max()))
+        return max(DOMAINS, key=lambda name: float((self.signs()[name] @ image).max()))
 
-    def inputs(self, described: Tensor) -> tuple[Tensor, Tensor]:
+    def fit_head(self, described: Tensor, labels: Tensor, text: Tensor) -> Head:
+        """Fit what the zero-shot score lacks, from the [views, images, description] of the training images."""
+        views, mean = len(described), described.flatten(0, 1).mean(dim=0)
+        x, image = self.inputs(described.flatten(0, 1), mean)
+        x = F.pad(x, (0, 1), value=1)
+        missing = F.one_hot(labels.repeat(views), len(text)) - self.prior(image, text)
+        ridge = self.options.RIDGE * views * torch.eye(min(x.shape), device=x.device)
+        if len(x) < x.shape[1]:  # the dual form gives the same solution from a smaller system
+            return Head(text, mean, x.T @ torch.linalg.solve(x @ x.T + ridge, missing))
+        return Head(text, mean, torch.linalg.solve(x.T @ x + ridge, x.T @ missing))
+
+    def inputs(self, described: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
         """The regression's input and the image feature, both with the training mean subtracted."""
-        groups = (described - self.mean).split(self.widths, dim=-1)
+        groups = (described - mean).split(self.widths, dim=-1)
         x = torch.cat([F.normalize(group, dim=-1) for group in groups], dim=-1) / len(groups) ** 0.5
         return x, groups[0]
 
-    def prior(self, image: Tensor) -> Tensor:
-        options, cosines = self.options, image @ self.fitted_text().T
+    def prior(self, image: Tensor, text: Tensor) -> Tensor:
+        options, cosines = self.options, image @ text.T
         probabilities = (self.clip.logit_scale * cosines).softmax(dim=-1)
         return options.COSINE_WEIGHT * (cosines - cosines.mean(-1, True)) + options.PROBABILITY_WEIGHT * probabilities
 
+    def scores(self, head: Head, x: Tensor, image: Tensor) -> Tensor:
+        return self.prior(image, head.text) + x @ head.weight[:-1] + head.weight[-1]
+
+    def embed(self, images: Tensor) -> Tensor:
+        """[images, views, description]. Which views an episode uses depends on the domain of its support images."""
+        return torch.stack([self.extractors[view](images) for view in VIEWS], dim=1)
+
+    def episode_logits(self, episode: Episode) -> Tensor:
+        support, (ways, shots) = episode.support.flatten(0, 1), episode.support.shape[:2]
+        name = self.domain_of(support[:, VIEWS.index(View())])
+        views = [VIEWS.index(view) for view in DOMAINS[name].views]
+        labels = torch.arange(ways * shots, device=support.device) // shots
+        head = self.fit_head(
+            support[:, views].transpose(0, 1), labels, self.text_of_every_domain()[name][episode.classes]
+        )
+        queries = episode.queries[:, views[: self.options.TEST_VIEWS]].mean(dim=1)
+        return DOMAINS[name].sharpness * self.scores(head, *self.inputs(queries, head.mean))
+
     def logits_and_features(self, images: Images) -> tuple[Tensor, Tensor]:
         views = self.domain.views[: self.options.TEST_VIEWS]
-        x, image = self.inputs(torch.stack([self.extractors[view](images) for view in views]).mean(dim=0))
-        fitted = self.domain.sharpness * (self.prior(image) + x @ self.weight[:-1] + self.weight[-1])
+        x, image = self.inputs(torch.stack([self.extractors[view](images) for view in views]).mean(dim=0), self.mean)
+        fitted = self.domain.sharpness * self.scores(Head(self.fitted_text(), self.mean, self.weight), x, image)
         if self.classes == self.fitted_classes:
             return fitted, x
         # Zero-shot scores set the total probability of the fitted classes; the regression divides it among them.

@@ -51,6 +51,9 @@ class OTAT(Trainer):
         "OT_TAU_FACTOR": Setting(1.0, "The temperature of the transport logits, as a multiple of CLIP's.", above=0),
         "ADAPTER_DROPOUT": Setting(0.0, "The dropout rate in an adapter's bottleneck.", at_least=0, below=1),
         "SHARED_ADAPTERS": Setting(False, "Use one adapter for both branches of an image block."),
+        "PROTOTYPE_WEIGHT": Setting(
+            0.0, "In episodes, the weight per shot of a query's cosine with the support prototypes.", at_least=0
+        ),
         "PREDICTION": Setting("sum", "The logits that predict.", choices=("sum", "cosine", "ot"), free_at_test=True),
     }
     recipe = "OTAT/vit_b16_ep50"
@@ -62,6 +65,10 @@ class OTAT(Trainer):
     def settle(cls, cfg: CfgNode) -> None:
         options = cfg.TRAINER.OTAT
         require(options.OT_LOSS or options.PREDICTION != "ot", "TRAINER.OTAT.PREDICTION ot needs OT_LOSS.")
+        require(
+            not cfg.EPISODES.WAYS or options.OTA_STRUCTURE or options.PROTOTYPE_WEIGHT,
+            "Without OTA_STRUCTURE, OTAT needs a PROTOTYPE_WEIGHT above 0 to use an episode's support images.",
+        )
 
     def build(self) -> None:
         options, image, text = self.options, self.clip.image, self.clip.text
@@ -164,7 +171,9 @@ class OTAT(Trainer):
         return self.text_tokens(sentences, Support(patches, shares)), sentences
 
     def episode_logits(self, episode: Episode) -> Tensor:
-        return self.predict(episode.queries, *self.episode_text(episode))
+        prototypes, shots = episode.support[:, :, 0].mean(dim=1), episode.support.shape[1]  # eq. 23
+        likeness = self.options.PROTOTYPE_WEIGHT * shots * self.clip.logits(episode.queries[:, 0], prototypes)
+        return self.predict(episode.queries, *self.episode_text(episode)) + likeness
 
     def episode_loss(self, episode: Episode, labels: Tensor) -> dict[str, Tensor]:
         return self.loss_terms(episode.queries, *self.episode_text(episode), labels, episode.classes)

@@ -20,3 +20,7 @@ OPTIM:
 
 TEST:
   FINAL_MODEL: "best_val"
+
+TRAINER:
+  OTAT:
+    PROTOTYPE_WEIGHT: 0.25

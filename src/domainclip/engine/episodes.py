@@ -29,6 +29,11 @@ class EpisodicLearner(Learner):
         require(self._shots >= 1, "Episodes need DATASET.NUM_SHOTS, the support images of each class.")
         require(not cfg.TRAIN.CUDA_GRAPH, "TRAIN.CUDA_GRAPH cannot replay episodes, whose classes change.")
         require(trainer.scores_unseen_classes, f"{cfg.TRAINER.NAME} cannot score unseen classes, as episodes ask.")
+        require(
+            type(trainer).episode_logits is not Trainer.episode_logits or not trainer.state_dict(),
+            f"{cfg.TRAINER.NAME} has no way to use an episode's support images, so its accuracy would not be a "
+            f"{self._shots}-shot figure. Choose a trainer that defines `episode_logits`, or zero-shot CLIP.",
+        )
         self._draw(self._by_class(split.test), cfg.EPISODES.QUERIES)  # fail now, not after the training
 
     @property

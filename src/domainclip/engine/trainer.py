@@ -147,7 +147,7 @@ class Trainer(nn.Module):
         """Called in eval mode without gradients, before the model is evaluated or saved. Training may go on."""
 
     def embed(self, images: Tensor) -> Tensor:
-        """Encode images for episodes. The default gives their logits, and so ignores the support images."""
+        """Encode images for episodes. The default gives their logits, which suits only a method that learns nothing."""
         return self.logits(images)
 
     def episode_logits(self, episode: Episode) -> Tensor:
