@@ -158,3 +158,20 @@ def test_a_given_range_and_that_of_a_revision_1_model_come_before_windows(tmp_pa
         ImageReader.from_dict({"bands": [], "value_range": [0, 4095]}, config()),
     ):
         assert_grey(path, RAMP / 4095, reader)
+
+
+@pytest.mark.parametrize(
+    ("values", "centre", "width"),
+    [(RAMP + 1000, 128, 256), (RAMP, 30000, 2000), ((RAMP // 16).astype(np.uint8), 2048, 4096)],
+    ids=["white", "black", "8 bits"],
+)
+def test_a_window_that_misses_the_values_is_not_used(tmp_path, caplog, values, centre, width):
+    path = save_dicom(tmp_path / "a", values, WindowCenter=centre, WindowWidth=width)
+    assert_grey(path, (values - values.min()) / np.ptp(values), ImageReader.fit(config(), [path]))
+    assert "miss their values" in caplog.text
+    assert np.ptp(ImageReader(revision=1)(path)) <= 16
+
+
+def test_a_ct_slice_of_air_keeps_its_window(tmp_path):
+    tags = {"Modality": "CT", "RescaleSlope": 1, "RescaleIntercept": -1024, "WindowCenter": 40, "WindowWidth": 80}
+    assert_grey(save_dicom(tmp_path / "a", RAMP // 100, **tags), 0)

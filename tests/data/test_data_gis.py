@@ -171,3 +171,15 @@ def test_a_virtual_rasters_digest_follows_its_source(tmp_path):
         return content_digests(tmp_path, [str(tmp_path / "a.vrt")])
 
     assert digest(1) == digest(1) != digest(2)
+
+
+@pytest.mark.parametrize("descriptions", [("B2", "B3", "B4"), ("B02", "B03", "B04"), ("SR_B2", "SR_B3", "SR_B4")])
+def test_satellite_band_names_give_the_colours(tmp_path, descriptions):
+    path = save_raster(tmp_path / "a.tif", np.full((4, 4, 3), (10, 20, 30), np.uint8), descriptions)
+    assert ImageReader()(path).getpixel((0, 0)) == (30, 20, 10)
+    assert ImageReader(revision=1)(path).getpixel((0, 0)) == (10, 20, 30)
+
+
+def test_two_bands_get_an_example_that_fits(tmp_path):
+    with pytest.raises(DomainClipError, match=r"2 bands.*\(1, 2, 1\)"):
+        ImageReader()(save_raster(tmp_path / "a.tif", np.ones((4, 4, 2), np.float32)))

@@ -202,7 +202,9 @@ def test_numbers_stay_the_labels_when_names_are_beside_them(tmp_path):
 def test_the_settings_name_the_columns_and_the_images(tmp_path):
     write(tmp_path, images("img/{n}.jpg") | {"notes/a.csv": rows("key,label,kind,who", "{n},x,{c},w{p}")})
     file, chosen = tmp_path / "notes/a.csv", {"PATH_COLUMN": "key", "LABEL_COLUMN": "kind", "GROUP_COLUMN": "who"}
-    with pytest.raises(DomainClipError, match=r"\(key, label, kind, who\) is known as the path.*--path-column"):
+    with pytest.raises(
+        DomainClipError, match=r"no path column was recognised among key, label, kind, who.*--path-column"
+    ):
         load(file)
     with pytest.raises(DomainClipError, match=r"^12 of the 12 images .* 0, 1, 2 and 9 more\. .*--images[^\n]*$"):
         load(file, **chosen)

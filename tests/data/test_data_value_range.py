@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+import rasterio
 from data_support import config
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from image_files import save_dicom
+from image_files import save_dicom, save_raster
 
 from domainclip.data.images import ImageReader
 from domainclip.errors import DomainClipError, SettingNeeded
@@ -83,3 +84,38 @@ def test_other_values_stay_linear(tmp_path):
 def test_a_reader_from_a_later_version_is_refused():
     with pytest.raises(DomainClipError, match="newer"):
         ImageReader.from_dict({"revision": 99}, config())
+
+
+def test_an_untagged_border_of_zeros():
+    images = chips(9, 7500, 14000)
+    images[::3, :8] = 0
+    assert fit(images).value_range == pytest.approx((7500, 14000), abs=20)
+
+
+def test_images_on_two_scales_need_a_range():
+    images = [*chips(6), *chips(6) / 10000]
+    with pytest.raises(SettingNeeded, match="two scales: 6 have values below 2, and 6 above 100"):
+        fit(images)
+    assert ImageReader.fit(config({"INPUT.VALUE_RANGE": (0, 1)}), images).value_range == (0, 1)
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+def test_files_that_state_different_scales(tmp_path):
+    paths = [save_raster(tmp_path / f"{n}.tif", image) for n, image in enumerate(chips(3))]
+    for path, offset in zip(paths, (0, 0, -0.1), strict=True):
+        with rasterio.open(path, "r+") as file:
+            file.scales, file.offsets = [1e-4] * 3, [offset] * 3
+    assert fit(paths[:2]).value_range == pytest.approx((300, 2000), abs=10)
+    with pytest.raises(SettingNeeded, match=r"different scales: .*2\.tif \(scale 0.0001, offset -0.1\)"):
+        fit(paths)
+
+
+def test_a_range_for_8_bit_images_is_pointed_out(caplog):
+    ImageReader.fit(config({"INPUT.VALUE_RANGE": (0, 60)}), chips(2, 0, 60).astype(np.uint8))
+    assert "has no effect" in caplog.text
+
+
+def test_a_range_from_windows_is_logged(tmp_path, caplog):
+    caplog.set_level("INFO", "domainclip")
+    fit([save_dicom(tmp_path / "a", chips(1)[0, ..., 0].astype(np.uint16), WindowCenter=1000, WindowWidth=2000)])
+    assert "the median of the others: (0, 1999)" in caplog.text

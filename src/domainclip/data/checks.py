@@ -65,6 +65,13 @@ def check_listing(dataset: Dataset, listing: Listing, place: Path) -> None:
         )
 
 
+def check_reading(settings: CfgNode, listing: Listing) -> None:
+    """Refuse folders that can be read in two ways, unless the run does not split by the groups in them."""
+    if listing.doubt:
+        require(settings.SPLIT_BY == "file" or settings.TEST_ON_ALL, listing.doubt)
+        logger.warning("The outer folders are taken for the classes. %s", listing.doubt.partition("\n")[0])
+
+
 def check_parts(
     cfg: CfgNode,
     listing: Listing,

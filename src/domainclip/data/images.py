@@ -1,5 +1,6 @@
 """The one image reader: any supported file to 8-bit RGB, the same way in training and in prediction."""
 
+import logging
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,6 +19,8 @@ from domainclip.data.listing import examples, report
 from domainclip.data.value_range import RangeFinder
 from domainclip.errors import DomainClipError, SettingNeeded, require
 from domainclip.progress import progress
+
+logger = logging.getLogger(__name__)
 
 REVISION = 2
 _NO_RANGE = (
@@ -55,11 +58,20 @@ class ImageReader:
     def survey(cls, cfg: CfgNode, sources: Iterable[Source]) -> "Survey":
         """Check that every training image decodes, and take the value range from them unless it is given."""
         reader, finder, failures, sides = cls.from_dict({}, cfg), RangeFinder(), _Failures(), []
-        for _, pixels in reader._decode_all(sources, failures):
+        stale, deep = [], 0
+        for source, pixels in reader._decode_all(sources, failures):
             sides.append(min(pixels.values.shape[:2] if isinstance(pixels, Raster) else pixels.size))
-            if isinstance(pixels, Raster) and pixels.values.dtype != np.uint8 and not reader.value_range:
-                finder.add(pixels)
+            if isinstance(pixels, Raster) and pixels.has_stale_window:
+                stale.append(_name(source))
+            if isinstance(pixels, Raster) and pixels.values.dtype != np.uint8:
+                deep += 1
+                if not reader.value_range:
+                    finder.add(pixels, _name(source))
         report(failures.messages())
+        if stale:
+            logger.warning("The DICOM windows of these files miss their values, and are not used: %s", examples(stale))
+        if reader.value_range and sides and not deep:
+            logger.warning("INPUT.VALUE_RANGE has no effect on the training images, as they have 8 bits per value.")
         if not reader.value_range:
             ends, logarithmic = finder.scale()
             reader = replace(reader, value_range=ends, logarithmic=logarithmic, fitted=True)

@@ -38,6 +38,7 @@ class Listing:
     entries: list[Entry]
     places: dict[str, str] = field(default_factory=dict)  # label -> its folder, for messages
     in_memory: dict[str, Any] = field(default_factory=dict)  # the images that are no files, by their `Entry.path`
+    doubt: str = ""  # a message, if the folders within the classes could be the real classes
 
 
 Images = dict[Path, list[str]]

@@ -7,10 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from domainclip.data.labels.columns import TableOptions
+from domainclip.data.labels.doubts import require_whole_images
 from domainclip.data.labels.folders import Layout, may_be_no_class, read_folders
 from domainclip.data.labels.label_files import LabelFiles
 from domainclip.data.labels.masks import without_masks
 from domainclip.data.labels.parts import part_named
+from domainclip.data.labels.patients import with_patients_in_names
 from domainclip.data.labels.table import Table
 from domainclip.data.listing import Entry, Images, Listing, examples, files_below, note_left_out, warn_unused
 from domainclip.data.names import name_key, readable
@@ -21,9 +23,11 @@ logger = logging.getLogger(__name__)
 
 def read_own_data(path: Path, options: TableOptions) -> Listing:
     if path.is_dir():
-        return _read_folder(path, options)
-    table = Table(path, options, part_named(path.stem))
-    return listing_of(path.parent, table.entries(), {}, str(path), table.class_names())
+        listing = _read_folder(path, options)
+    else:
+        table = Table(path, options, part_named(path.stem))
+        listing = listing_of(path.parent, table.entries(), {}, str(path), table.class_names())
+    return replace(listing, entries=with_patients_in_names(listing.entries))
 
 
 def listing_of(
@@ -50,10 +54,14 @@ def _read_folder(root: Path, options: TableOptions) -> Listing:
     if options and not (files.labelled if is_asked else files.tables):
         raise files.why_none() or DomainClipError(f"The settings describe a table, but {root} holds none.")
     if files.labelled and (is_asked or not _are_classes(layout, files.labelled)):
+        if len(layout.places) > 1:
+            folders = examples(list(layout.places))
+            logger.warning("The labels are those in %s, not the folders' names (%s).", files.labelled[0].file, folders)
         return _from_tables(root, files, images)
     if len(layout.places) < 2 and any(images.values()) and (error := files.why_none()):
         raise error
-    require(not layout.refusal, f"{root} has no labels. {layout.refusal} Add a folder for each class, or a table.")
+    require(not layout.refusal, f"{root} has no labels. {layout.refusal}")
+    require_whole_images(images)
 
     note_left_out(others, "not images")
     warn_unused(layout.unused if layout.entries else [], "they are in no class folder")
@@ -61,15 +69,18 @@ def _read_folder(root: Path, options: TableOptions) -> Listing:
         logger.warning("A table is not used. %s", fault)
     if files.labelled:
         logger.warning("The labels are the folders' names. To use those in %s, give that file.", files.labelled[0].file)
-    return _with_groups(listing_of(root, layout.entries, layout.places), files.tables)
+    elif files.tables and all(map(may_be_no_class, layout.places)):
+        logger.warning("The labels are the folders' names. %s", files.tables[0].columns.not_found("label"))
+    return _with_groups(replace(listing_of(root, layout.entries, layout.places), doubt=layout.doubt), files.tables)
 
 
 def _are_classes(layout: Layout, tables: list[Table]) -> bool:
-    """Folders with names such as `images_1` or `p07` are classes only if the tables agree."""
+    """Folders with names such as `images_1` or `p07` yield to a column that is headed as the label and disagrees."""
     filled = {entry.label for entry in layout.entries}
     if len(filled) < 2:
         return False
-    if 2 * sum(map(may_be_no_class, filled)) <= len(filled):
+    tables = [table for table in tables if not table.columns.is_guess]
+    if not tables or (2 * sum(map(may_be_no_class, filled)) <= len(filled) and not layout.doubt):
         return True
     folder_of = {entry.path: entry.label for entry in layout.entries}
     pairs = {(folder_of[r.path], r.label) for table in tables for r in table.rows_found() if r.path in folder_of}

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from yacs.config import CfgNode
 
-from domainclip.data.checks import check_listing, check_parts, check_settings
+from domainclip.data.checks import check_listing, check_parts, check_reading, check_settings
 from domainclip.data.coop_split import read_coop_split
 from domainclip.data.dataset import Dataset
 from domainclip.data.decoding import Source
@@ -131,6 +131,7 @@ def _list(dataset: Dataset, settings: CfgNode) -> Listing:
         return read_coop_split(Path(settings.SPLIT_FILE).expanduser(), place)
     listing = dataset.scan(place)
     check_listing(dataset, listing, place)
+    check_reading(settings, listing)
     return listing
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from domainclip.data.decoders.raster import Raster
+from domainclip.data.listing import examples
 from domainclip.errors import SettingNeeded, require
 
 logger = logging.getLogger(__name__)
@@ -30,10 +31,13 @@ class RangeFinder:
         self._windows: list[tuple[float, ...]] = []
         self._linear: list[NDArray[Any]] = []  # the percentiles of each image without a window
         self._logarithms: list[NDArray[Any]] = []  # those of its logarithms, if it could be radar power
+        self._units: dict[tuple[float, ...], str] = {}  # each scale and offset that files state, with one such file
         self._needed = False
 
-    def add(self, raster: Raster) -> None:
+    def add(self, raster: Raster, name: str) -> None:
         self._needed = True
+        if raster.units:
+            self._units.setdefault(tuple(float(f"{number:.4g}") for number in raster.units), name)
         if raster.window:
             self._windows.append(raster.window)
         elif (values := _without_fill(_sample(raster.values))).size:
@@ -47,16 +51,34 @@ class RangeFinder:
         if not self._needed:
             return Scale()
         if len(self._windows) > len(self._linear):
-            return Scale(tuple(np.median(self._windows, axis=0).tolist()))  # so that they look like the others
+            ends = tuple(np.median(self._windows, axis=0).tolist())  # so that they look like the others
+            logger.info("INPUT.VALUE_RANGE for files without a window, the median of the others: (%g, %g)", *ends)
+            return Scale(ends)
         images = np.reshape(self._linear, (-1, len(_PERCENTILES)))
         require(
             images.size and np.ptp(images), "The training images are blank, so give INPUT.VALUE_RANGE.", SettingNeeded
         )
+        self._require_one_scale(images)
         scale = Scale(_common_ends(images))
         if self._is_power(images, *scale.ends):
             scale = Scale(tuple(map(math.exp, _common_ends(np.array(self._logarithms)))), logarithmic=True)
         _log(scale, images)
         return scale
+
+    def _require_one_scale(self, images: NDArray[Any]) -> None:
+        remedy = "Convert them to one scale or, if the stored values do compare, give INPUT.VALUE_RANGE."
+        stated = [f"{name} (scale {scale:g}, offset {offset:g})" for (scale, offset), name in self._units.items()]
+        require(
+            len(stated) < 2, f"The training images state different scales: {examples(stated)}. {remedy}", SettingNeeded
+        )
+        highs = images[images[:, 0] < images[:, -1], -1]
+        fractions, counts = np.sum((highs > 0) & (highs < 2) & (highs % 1 > 0)), np.sum(highs > 100)
+        require(
+            fractions + counts < len(highs) or min(fractions, counts) < max(2, len(highs) / 10),
+            f"The training images are on two scales: {fractions:,} have values below 2, and {counts:,} above 100. "
+            f"One range would leave some of them blank. {remedy}",
+            SettingNeeded,
+        )
 
     def _is_power(self, images: NDArray[Any], low: float, high: float) -> bool:
         """Whether the values span orders of magnitude, so that a linear scale leaves a typical image mostly dark."""
@@ -77,7 +99,8 @@ def _without_fill(values: NDArray[Any]) -> NDArray[Any]:
     levels = np.unique(values)
     if len(levels) < 16:  # too few to tell, as in a mask
         return values
-    if levels[1] - levels[0] > 1.5 * (levels[-1] - levels[1]):
+    least_gap = 0.1 if levels[0] == 0 else 1.5  # zero is the commonest fill value, so it needs less proof
+    if levels[1] - levels[0] > least_gap * (levels[-1] - levels[1]):
         return values[values > levels[0]]
     if levels[-1] - levels[-2] > 1.5 * (levels[-2] - levels[0]):
         return values[values < levels[-1]]

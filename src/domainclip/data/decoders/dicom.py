@@ -48,16 +48,32 @@ def _grey(file: Dataset, stored: NDArray[Any]) -> Raster:
     rescaling = _functional_group(file, "PixelValueTransformationSequence")
     values = _rescaled(rescaling, stored)
     window, curve = _voi(_functional_group(file, "FrameVOILUTSequence"), stored.dtype.kind == "f")
+    depth: tuple[float, ...] = ()
     if (bits := file.get("BitsStored", 32)) <= 8:
-        levels = np.arange(2**bits) - file.PixelRepresentation * 2 ** (bits - 1)
-        shown = _rescaled(rescaling, levels)
-        window = window or (float(shown.min()), float(shown.max()))
+        shown = _rescaled(rescaling, np.arange(2**bits) - file.PixelRepresentation * 2 ** (bits - 1))
+        depth = float(shown.min()), float(shown.max())
         if values is stored and not file.PixelRepresentation:
             values = stored.astype(np.uint8)
     elif (padding := _padding(file, stored, values)).any():
         values = np.where(padding, np.float32("nan"), values)
     inverted = file.PhotometricInterpretation == "MONOCHROME1" or file.get("PresentationLUTShape") == "INVERSE"
-    return Raster(values, window, inverted, curve)
+    if window and _misses(window, values, depth, is_ct=file.get("Modality") == "CT"):
+        return Raster(values, depth, inverted, has_stale_window=True)
+    return Raster(values, window or depth, inverted, curve)
+
+
+def _misses(window: tuple[float, ...], values: NDArray[Any], depth: tuple[float, ...], is_ct: bool) -> bool:
+    """Whether a window was meant for other values, as happens when a file is converted and its header is kept."""
+    black, white = window
+    if depth and white - black > 4 * (depth[1] - depth[0]):
+        return True
+    sample = values[::4, ::4]
+    sample = sample[np.isfinite(sample)]
+    foreground = sample[sample > sample.min()] if sample.size else sample
+    if not foreground.size:
+        return False
+    is_black = foreground.max() <= black and not is_ct  # a CT slice of air is rightly black
+    return bool(is_black or np.mean(foreground >= white) > 0.99)
 
 
 def _as_in_revision_1(file: Dataset, stored: NDArray[Any]) -> Raster:

@@ -22,6 +22,7 @@ _REMOTE_SOURCE = re.compile(rb"<Source(Filename|Dataset)[^>]*>[^<]*(://|/vsi(?!z
 _NOT_UNICODE = re.compile("[\udc80-\udcff]")
 _RGB = ("red", "green", "blue")
 _FILLER_WORDS = {"b", "band", "channel", "nm", "reflectance", "sr", "toa", "um"}  # as in "SR_B4 (red, 665 nm)"
+_BAND_NAME = re.compile(r"(?:S[RT]_)?B0?(\d+A?)", re.IGNORECASE)
 # For each TIFF orientation: whether to mirror left and right, and the quarter turns to the left that follow.
 _UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
 
@@ -86,7 +87,10 @@ def read_window(file: Any, bands: Sequence[int], revision: int, window: Any = No
     require(values.dtype.kind != "c", "its values are complex numbers; save their magnitude")
     if file.nodata is not None and values.dtype != np.uint8:
         values = np.where(values == file.nodata, np.float32("nan"), values)
-    return Raster(values, (0, 2**bits - 1) if bits < 8 else (), inverted), numbers
+    units = file.scales[numbers[0] - 1], file.offsets[numbers[0] - 1]
+    return Raster(
+        values, (0, 2**bits - 1) if bits < 8 else (), inverted, units=() if units == (1, 0) else units
+    ), numbers
 
 
 def _read(file: Any, numbers: list[int], window: Any) -> NDArray[Any]:
@@ -114,10 +118,19 @@ def _colour_bands(file: Any, revision: int) -> list[int]:
         " ".join(word for word in re.findall("[a-z]+", (text or "").lower()) if word not in _FILLER_WORDS)
         for text in file.descriptions
     ]
-    for names in (tags,) if revision == 1 else (described, tags):
+    for names in (tags,) if revision == 1 else (described, _satellite_colours(file.descriptions), tags):
         if set(_RGB) <= set(names):
             return [names.index(colour) for colour in _RGB]
     return [0] if tags == ["gray", "alpha"] else []
+
+
+def _satellite_colours(descriptions: Sequence[str | None]) -> list[str]:
+    """The colours of bands described as B2, B3 and B4, as on Sentinel-2 and Landsat 8 and 9."""
+    matches = (_BAND_NAME.fullmatch(text or "") for text in descriptions)
+    names = [match[1].upper() if match else "" for match in matches]
+    if "1" in names:  # any sensor's bands may be counted from B1
+        return []
+    return [{"4": "red", "3": "green", "2": "blue"}.get(name, "") for name in names]
 
 
 def _channel_pages(file: Any) -> list[str]:

@@ -24,6 +24,8 @@ class Raster(NamedTuple):
     inverted: bool = False  # low values are white
     curve: Curve | None = None  # from values to brightness between 0 and 1, where the window is not a straight line
     medical: bool = False  # from a DICOM file, and so never taken for radar power
+    has_stale_window: bool = False  # the file states a window, which is not used because it misses the values
+    units: tuple[float, ...] = ()  # the scale and the offset that the file states, which are not applied
 
 
 def require_size(width: int, height: int) -> None:
@@ -41,10 +43,11 @@ def choose_bands(bands: Sequence[int], count: int, colours: Sequence[int] = ()) 
             max(bands) <= count, f"it has {count} band(s), but INPUT.BANDS asks for band {max(bands)}", SettingNeeded
         )
         return [band - 1 for band in bands]
+    example = '"(1,)" for the first as grey, or "(1, 2, 1)"' if count == 2 else '"(4, 3, 2)" for Sentinel-2'
     require(
         colours or count in (1, 3),
         f"it has {count} bands and does not say which are red, green and blue; "
-        'name them in INPUT.BANDS, counted from 1, such as "(4, 3, 2)" for Sentinel-2',
+        f"name them in INPUT.BANDS, counted from 1, such as {example}",
         SettingNeeded,
     )
     return list(colours or range(count))

@@ -28,6 +28,10 @@ _LABELS = (
 )
 _PARTS = ("split", "subset")
 _POSSIBLE_PARTS = "set|dataset|partition|part|usage|phase|splitname|traintest|fold"  # if their cells name parts
+_PART_FLAG = re.compile("is(valid|val|validation|test|train|training)")
+# The only other column is taken for the label, but not if it is one of these.
+_NO_LABELS = "sex|gender|age|site|hospital|cent(er|re)|source|scanner|sensor|modality|view|side|date|year|fold|batch"
+_MOST_ARMS = 3
 _ID = "(u?id|instanceuid|no|nr|num|number|code|name)"
 _PEOPLE = (f"patient{_ID}?|pid|patid|mrn", f"(subject|participant|person){_ID}?", "group(id)?")
 # The first of these that a table has is its main group. The others are checked against it.
@@ -37,7 +41,7 @@ _OTHER_GROUPS = (
     "|(scene|slide|wsi|lesion|study|exam|series|visit|specimen|video|volume)(u?id|instanceuid)"
 )
 _UNMARKED = {"", "0", "false", "no"}
-_MARKED = {"1", "true", "yes", "x", "-1"}  # CheXpert writes -1 for "uncertain"
+_MARKED = {"1", "true", "yes", "x", "-1"}
 NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
@@ -62,7 +66,10 @@ class TableOptions:
         keys = [_key(heading) for heading in headings]
         wanted = ((self.path, _PATHS + _IDS), (self.label, _LABELS))
         return sum(
-            any(key == _key(given) if given else re.fullmatch("|".join(patterns), key) for key in keys)
+            any(
+                key in (_key(given), _key(given.partition(",")[0])) if given else re.fullmatch("|".join(patterns), key)
+                for key in keys
+            )
             for given, patterns in wanted
         )
 
@@ -82,8 +89,21 @@ class Column:
 
     @property
     def marks(self) -> list[bool]:
-        """For a one-hot column, whether each row is marked."""
-        return [cell.lower() in _MARKED for cell in self.cells]
+        """For a one-hot column, whether each row is marked. -1 is "no" beside 1 alone, and else "uncertain"."""
+        marked = _MARKED - {"-1"} if set(self.cells) <= {"1", "-1"} else _MARKED
+        return [cell.lower() in marked for cell in self.cells]
+
+    @property
+    def is_flag(self) -> bool:
+        return {cell.lower() for cell in set(self.cells)} <= _MARKED | _UNMARKED
+
+    @property
+    def has_categories(self) -> bool:
+        """Whether the cells differ, but not in most rows, as captions do."""
+        return 1 < len(set(self.cells)) <= len(self.cells) / 2
+
+    def renames(self, other: "Column") -> bool:
+        return self.determines(other) and other.determines(self)
 
     def determines(self, other: "Column") -> bool:
         """Whether rows that agree in this column always agree in the other. Empty cells are passed over."""
@@ -98,22 +118,28 @@ class Columns:
         self.file, self.all = file, columns
         self.headings = examples([column.heading for column in columns if column.heading], most=30)
         self.unused = [column for column in columns if column.heading or any(column.cells)]
-        path, label = self._named(options.path, "path"), self._named(options.label, "label")
+        self.one_hot = self._named_one_hot(options.label)
+        path, label = self._named(options.path, "path"), self._named("" if self.one_hot else options.label, "label")
         groups = self._named(options.group, "group")
         self.path = self._only(path or self._matching(_PATHS) or self._image_names() or self._matching(_IDS), "path")
         self.part = self._part()
         self.groups = groups or self._groups()
         self.unused = [column for column in self.unused if column not in self.groups]
-        label = label or self._prefer_names(self._matching(_LABELS))
-        self.one_hot = [] if label else self._one_hot()
-        label = label or ([] if self.one_hot else self._last_one_left())
+        self.has_arms = bool(self.groups and not groups and self._matching(["group"]))
+        label = label or ([] if self.one_hot else self._prefer_names(self._matching(_LABELS)))
+        self.is_guess = not (label or self.one_hot)  # neither a heading nor the user says which the labels are
+        if self.is_guess:
+            self.one_hot = self._one_hot()
+            label = [] if self.one_hot else self._last_one_left()
         self.label = self._only(label, "label") if label else None
         self.names = self._names_of(self.label) if self.label and self.label.is_numeric else None
         self.unused = [column for column in self.unused if column not in (*self.one_hot, self.names)]
 
     def not_found(self, role: str) -> DomainClipError:
+        has_flags = role == "label" and sum(column.is_flag for column in self._filled()) > 1
+        hint = " Name one-hot columns together, with commas between them." if has_flags else ""
         return NoLabelFile(
-            f"{self.file}: none of the columns ({self.headings}) is known as the {role}. Name it with {_flag(role)}."
+            f"{self.file}: no {role} column was recognised among {self.headings}. Name it with {_flag(role)}.{hint}"
         )
 
     def describe(self) -> str:
@@ -139,6 +165,16 @@ class Columns:
         self.unused = [column for column in self.unused if column not in found]
         return found
 
+    def _named_one_hot(self, headings: str) -> list[Column]:
+        if "," not in headings or any(column.key == _key(headings) for column in self.all):
+            return []
+        columns = [column for heading in headings.split(",") for column in self._named(heading.strip(), "label")]
+        require(
+            all(column.is_flag for column in columns),
+            f"{_flag('label')} names several columns of {self.file}, so they must be one-hot, with only 0 and 1.",
+        )
+        return columns
+
     def _matching(self, patterns: Sequence[str]) -> list[Column]:
         """The unused columns that match the first pattern that any matches."""
         matches = ([column for column in self.unused if re.fullmatch(pattern, column.key)] for pattern in patterns)
@@ -162,7 +198,25 @@ class Columns:
     def _part(self) -> Column | None:
         possible = self._matching([_POSSIBLE_PARTS])
         found = self._matching(_PARTS) or [column for column in possible if all(map(part_named, column.cells))]
-        return self._only(found, "split") if found else None
+        return self._only(found, "split") if found else self._flagged_part()
+
+    def _flagged_part(self) -> Column | None:
+        """The parts from a column such as fastai's `is_valid`. One that holds out most rows means something else."""
+        for column in self._matching([_PART_FLAG.pattern]):
+            marked = part_named(column.key.removeprefix("is"))
+            cells = [marked if mark else "test" if marked == "train" else "train" for mark in column.marks]
+            if column.is_flag and len(cells) / 2 <= cells.count("train") < len(cells):
+                return Column(self._only([column], "split").heading, cells)
+        return None
+
+    def unused_parts(self) -> list[str]:
+        """The headings of the unused columns that look like a split."""
+        return [
+            column.heading
+            for column in self.unused
+            if _PART_FLAG.fullmatch(column.key)
+            or (len(cells := set(column.cells)) < 10 and len(set(map(part_named, cells)) - {""}) > 1)
+        ]
 
     def _groups(self) -> list[Column]:
         """All columns of groups, except those that count within a patient or name a study of many patients."""
@@ -171,8 +225,10 @@ class Columns:
         main = found[0] if found and re.fullmatch("|".join(_MAIN_GROUPS), found[0].key) else None
 
         def is_group(column: Column) -> bool:
-            if column is main or column.key == "group":
+            if column is main:
                 return True
+            if column.key == "group":  # beside patients, two or three groups are the arms of a study
+                return main is None or len(set(column.cells)) > min(_MOST_ARMS, len(set(main.cells)) - 1)
             is_constant = len(set(column.cells)) == 1
             if main is None:
                 return not (is_constant and column.key.startswith("study"))
@@ -182,27 +238,36 @@ class Columns:
         return list(filter(is_group, found))
 
     def _prefer_names(self, labels: list[Column]) -> list[Column]:
-        """Of two columns that say the same, in numbers and in words, keep the words."""
-        return [column for column in labels if not (column.is_numeric and self._names_of(column) in labels)]
+        """Of two columns that say the same, in numbers and in words, keep the words, unless a third says it too."""
+
+        def has_one_wording(numbers: Column) -> bool:
+            return sum(not other.is_numeric and other.renames(numbers) for other in self._filled()) == 1
+
+        return [c for c in labels if not (c.is_numeric and self._names_of(c) in labels and has_one_wording(c))]
 
     def _names_of(self, numbers: Column) -> Column | None:
         candidates = self._matching(["|".join((*_LABELS, "name"))])
         words = (column for column in candidates if not column.is_numeric)
-        return next((column for column in words if column.determines(numbers) and numbers.determines(column)), None)
+        return next((column for column in words if column.renames(numbers)), None)
 
     def _filled(self) -> list[Column]:
         return [column for column in self.unused if column.heading and any(column.cells)]
 
     def _one_hot(self) -> list[Column]:
-        marked = [
-            column for column in self._filled() if {cell.lower() for cell in set(column.cells)} <= _MARKED | _UNMARKED
-        ]
-        return marked if len(marked) > 1 else []
+        """The columns of 0 and 1, unless another column could be the label."""
+        flags = [column for column in self._filled() if column.is_flag]
+        return flags if len(flags) > 1 and all(column in flags for column in self._could_be_labels()) else []
+
+    def _could_be_labels(self) -> list[Column]:
+        columns = self._filled() + [column for column in self.groups if column.key == "group"]
+        return [column for column in columns if column.has_categories and not re.fullmatch(_NO_LABELS, column.key)]
 
     def _last_one_left(self) -> list[Column]:
-        """The one other column, as in `id,breed`, unless it is different in most rows, as captions are."""
+        """The one other column, as in `id,breed`, if it holds words or the numbers 0 to 9, and so no measurements."""
         left = self._filled()
-        return left if len(left) == 1 and 1 < len(set(left[0].cells)) <= len(left[0].cells) / 2 else []
+        if len(left) != 1 or left != self._could_be_labels():
+            return []
+        return [] if left[0].is_numeric and max(map(len, left[0].cells)) > 1 else left
 
 
 def group_names(columns: Sequence[Column]) -> list[tuple[str, ...]]:

@@ -6,14 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from domainclip.data.labels.doubts import extra_level
 from domainclip.data.labels.parts import part_named, parts_among
 from domainclip.data.listing import Entry, Images, examples, subfolders
-from domainclip.data.names import name_key
+from domainclip.data.names import name_key, readable
 from domainclip.errors import require
 
 PATIENT_FOLDER = re.compile(r"(patient|subject|participant|case|sub)[ _-]?(id)?[ _-]?\d+", re.IGNORECASE)
 # Folders that only hold things, and so name neither a class nor a group.
 _WRAPPER = re.compile(r"images?|imgs?|data|dataset|files|scans|slices|dicom|dcm|png|jpe?g|tiff?", re.IGNORECASE)
+_PATIENT_NUMBER = re.compile(r"\d{4,}|(p|pt|pat)[ _-]?\d{2,}", re.IGNORECASE)
+_NUMBERED_CLASS = re.compile(r"((class|grade|label|level|stage|type)[ -]?)?\d")
+_UNLABELLED = re.compile(r"pred|(to)?predict|predictions?|unlabell?ed")
 _STORE = re.compile(r"\d|image|img|photos|pictures|thumb|tiles|patches|chips|original|resized", re.IGNORECASE)
 _BATCH = re.compile(r"(.*[ _-])?(images?|imgs?|part|batch|fold)[ _-]?\d+", re.IGNORECASE)
 
@@ -24,6 +28,7 @@ class Layout:
     places: dict[str, str] = field(default_factory=dict)  # label -> its folder
     unused: list[str] = field(default_factory=list)  # the images outside the class folders
     refusal: str = ""  # why the folders that are there are no classes
+    doubt: str = ""  # why other folders could be the classes
 
 
 class _Folder(NamedTuple):
@@ -44,8 +49,7 @@ def read_folders(root: Path, images: Images) -> Layout:
     homes = _class_homes(top, children)
     names = [child.name for home in homes for child in children[home]]
     if not homes or (len(names) > 1 and all(map(_BATCH.fullmatch, names))):
-        found = examples([child.name for child in children[top]])
-        return Layout(refusal=f"Its folders ({found}) divide the images, but name no classes.")
+        return Layout(refusal=_why_no_classes(children[top], children))
 
     def descend(folder: _Folder) -> list[_Folder]:
         below = []
@@ -55,15 +59,20 @@ def read_folders(root: Path, images: Images) -> Layout:
         return [folder, *below]
 
     classes = [_Folder(child, child.name, part, ()) for home, part in homes.items() for child in children[home]]
+    labelled = [folder for folder in classes if not _UNLABELLED.fullmatch(name_key(folder.label))]
+    classes = labelled if len({folder.label for folder in labelled}) > 1 else classes
     folders = [folder for class_folder in classes for folder in descend(class_folder)]
     if _has_patients_above_classes(folders, images):
         folders = [f._replace(label=f.inner[0], inner=(f.label,)) for f in folders if f.inner]
     folders = _with_inner_parts(folders)
 
-    layout = Layout()
+    layout, inside = Layout(), defaultdict[tuple[str, str], set[str]](set)
     for folder, groups in zip(folders, _groups(folders), strict=True):
         layout.places.setdefault(folder.label, str(folder.path))
         layout.entries += [Entry(path, folder.label, folder.part, groups) for path in images[folder.path]]
+        if images[folder.path]:
+            inside[folder.label, folder.part].update(folder.inner[:1])
+    layout.doubt = extra_level(inside, layout.places)
     used = {folder.path for folder in folders}
     layout.unused = [path for folder, paths in images.items() if folder not in used for path in paths]
     if any(folder.part for folder in folders):
@@ -74,7 +83,19 @@ def read_folders(root: Path, images: Images) -> Layout:
 
 def may_be_no_class(name: str) -> bool:
     """Whether a folder's name could as well be that of a patient, a batch or a store of images."""
-    return bool(_STORE.search(name) or _WRAPPER.fullmatch(name) or part_named(name))
+    if _NUMBERED_CLASS.fullmatch(readable(name)):
+        return False
+    return bool(_STORE.search(readable(name)) or _WRAPPER.fullmatch(name) or part_named(name))
+
+
+def _why_no_classes(folders: list[Path], children: dict[Path, list[Path]]) -> str:
+    cause = f"Its folders ({examples([folder.name for folder in folders])}) divide the images, but name no classes."
+    if len(inner := children[folders[0]]) < 2:
+        return f"{cause} Add a folder for each class, or a table."
+    return (
+        f"{cause} If the classes are {examples([folder.name for folder in inner])}, give one folder, such as "
+        f"{folders[0]}, or merge them into one folder for each class. Otherwise add a table."
+    )
 
 
 def _class_homes(top: Path, children: dict[Path, list[Path]]) -> dict[Path, str]:
@@ -106,7 +127,7 @@ def _has_patients_above_classes(folders: list[_Folder], images: Images) -> bool:
     inner = {folder.inner[0] for folder in folders if folder.inner}
     return (
         1 < len(inner) < len(outer)
-        and all(PATIENT_FOLDER.fullmatch(name) or re.fullmatch(r"\d{4,}", name) for name in outer)
+        and all(PATIENT_FOLDER.fullmatch(name) or _PATIENT_NUMBER.fullmatch(name) for name in outer)
         and not any(images[folder.path] for folder in folders if not folder.inner)
         and not any(PATIENT_FOLDER.fullmatch(name) or part_named(name) for name in inner)
     )

@@ -11,7 +11,7 @@ from domainclip.data.formats import IMAGE_SUFFIXES
 from domainclip.data.labels.masks import without_masks
 from domainclip.data.labels.parts import parts_among
 from domainclip.data.listing import Entry, examples, files_below, first_unsupported
-from domainclip.data.names import name_key
+from domainclip.data.names import group_key, name_key
 from domainclip.errors import DomainClipError, require
 
 _PROBES = 50
@@ -61,17 +61,21 @@ class _Index:
         images, _ = files_below(folder)
         self.parts = parts_among({_plain(below.name) for below in images})
         self.by_name: dict[str, list[tuple[list[str], str]]] = defaultdict(list)
+        self.padded: dict[str, str] = {}  # 7 -> 007, as spreadsheets drop the zeros
         for below, paths in without_masks(images).items():
             folders = [_plain(name) for name in below.relative_to(folder).parts]
             for path in paths:
                 name = _plain(path.rpartition(os.sep)[2])
                 stem, _, suffix = name.rpartition(".")
+                if stem.startswith("0") and stem.isdigit():
+                    self.padded[group_key(stem)] = stem
                 for key in (name, stem) if suffix in IMAGE_SUFFIXES else (name,):
                     self.by_name[key].append((folders, path))
 
     def find(self, entry: Entry) -> list[str]:
         """The images that an entry can mean. Among several, those in a folder of its part or class are meant."""
         *given, name = [step for step in _plain(entry.path).split("/") if step not in ("", ".", "..")] or [""]
+        name = name if name in self.by_name else self.padded.get(name, name)
         found = {path: folders for folders, path in self.by_name.get(name, ()) if _end_alike(folders, given)}
         paths = list(found)
         if len(paths) > 1 and entry.part:

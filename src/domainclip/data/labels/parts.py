@@ -11,6 +11,7 @@ _SPELLINGS = {
     **dict.fromkeys(("val", "valid", "validate", "validation", "valset", "dev", "eval", "evaluation"), "val"),
     **dict.fromkeys(("test", "testing", "testset", "testdata", "holdout"), "test"),
 }
+_PHRASES: dict[tuple[str, ...], str] = {("public", "test"): "val", ("private", "test"): "test"}  # as in competitions
 _FILLERS = {"data", "dataset", "image", "images", "img", "imgs", "labels", "list", "set", "split"}
 
 
@@ -38,7 +39,9 @@ def parts_among(names: Iterable[str]) -> dict[str, str]:
 
 def _take_apart(name: str) -> tuple[str, tuple[str, ...]]:
     """The part that a name mentions, and its other words, without numbers and words such as `set`."""
-    all_words = words(name)
+    all_words = tuple(words(name))
+    if all_words in _PHRASES:
+        return _PHRASES[all_words], ()
     parts = {_SPELLINGS[word] for word in all_words if word in _SPELLINGS}
     rest = tuple(word for word in all_words if not (word in _SPELLINGS or word in _FILLERS or word.isdigit()))
     return parts.pop() if len(parts) == 1 else "", rest

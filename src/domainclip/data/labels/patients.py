@@ -1,6 +1,7 @@
-"""The patients that DICOM files name in their headers."""
+"""The patients that files name, in their own names or in their DICOM headers."""
 
 import logging
+import os
 import re
 import warnings
 from collections.abc import Mapping
@@ -8,6 +9,8 @@ from pathlib import Path
 
 from domainclip.data.digests import load_index, save_index
 from domainclip.data.formats import IMAGE_SUFFIXES, Library, head, library_for
+from domainclip.data.labels.folders import PATIENT_FOLDER
+from domainclip.data.listing import Entry
 from domainclip.data.names import name_key
 from domainclip.progress import progress
 
@@ -20,6 +23,20 @@ _NOT_DICOM = IMAGE_SUFFIXES - {"dcm", "dicom", "ima", "img"}  # such files are n
 _PLACEHOLDER = re.compile(
     r"(anon(ymous|ymi[sz]ed)?|de-?identified|unknown|none|null|n/?a|removed|redacted|no|patient|name|id|[x\W_])*|00+"
 )
+_PATIENT_IN_NAME = re.compile(rf"(?<![a-z]){PATIENT_FOLDER.pattern}", re.IGNORECASE)
+
+
+def with_patients_in_names(entries: list[Entry]) -> list[Entry]:
+    """Give images without a group the patient in a name such as `patient7_slice2.png`.
+
+    Names that occur once in each class, as `case1.png` does, only number the images.
+    """
+    matches = ((e, _PATIENT_IN_NAME.search(e.path.rpartition(os.sep)[2])) for e in entries if not e.group)
+    patients = {entry: match[0] for entry, match in matches if match}
+    places = {(entry.label, entry.part, patient) for entry, patient in patients.items()}
+    if len(places) == len(patients) or len(set(patients.values())) < 2:
+        return entries
+    return [entry._replace(group=patients.get(entry, entry.group)) for entry in entries]
 
 
 def dicom_patients(root: Path, digests: Mapping[str, str], may_be_one: bool) -> dict[str, tuple[str, ...]]:

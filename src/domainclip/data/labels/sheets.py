@@ -79,11 +79,22 @@ def _header_in(file: Path, readings: Iterable[Iterator[Row]], rate: Rating) -> S
         start = list(islice(rows, _MOST_TITLE_ROWS))
         is_above_images = True
         for number, (_, cells) in enumerate(start):
-            is_above_images &= not any(map(IMAGE_NAME.search, cells))
             rating, width = rate(cells), sum(map(bool, cells))
+            is_above_images &= not any(map(IMAGE_NAME.search, cells))
+            is_above_images &= bool(rating) or width < 2 or not _is_like(cells, start[number + 1 :])
             if rating == 2 or (is_above_images and width > 1):
                 candidates.append(((rating, width), Sheet(file, cells, chain(start[number + 1 :], rows))))
     return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
+
+
+def _is_like(cells: list[str], below: list[Row]) -> bool:
+    """Whether a row holds data: apart from their numbers, a cell of it recurs further down its column."""
+    return any(
+        cell and re.sub(r"\d+", "0", cell) == re.sub(r"\d+", "0", other)
+        for _, row in below
+        if row != cells
+        for cell, other in zip(cells, row, strict=False)
+    )
 
 
 def _read_text(file: Path, rate: Rating) -> Sheet:
@@ -94,10 +105,24 @@ def _read_text(file: Path, rate: Rating) -> Sheet:
         cells = next((cells for _, cells in _split(file, delimiter) if any(cells)), [])
         if sum(map(bool, cells)) > 1:
             return _without_header(file, list(_split(file, delimiter)))
+    return _read_list(file, rate)
+
+
+def _read_list(file: Path, rate: Rating) -> Sheet:
+    """Values with spaces between them. More than a path and a label need a header."""
+    header = next((text.split() for text in _lines(file) if text.strip()), [])
+    if len(header) > 2 and rate(header) == 2:
+        return Sheet(file, header, list(_split(file, " "))[1:])
     matches = ((line, _LIST_LINE.match(text.strip(_PADDING))) for line, text in enumerate(_lines(file), 1))
     rows = [(line, list(match.groups())) for line, match in matches if match and not match[0].startswith("#")]
     if rows and rate(rows[0][1]) == 2:
         return Sheet(file, rows[0][1], rows[1:])
+    widths = {len(label.split()) for _, (_, label) in rows}
+    if len(widths) == 1 and min(widths) > 1 and IMAGE_NAME.search(rows[0][1][0]):
+        raise DomainClipError(
+            f"{file} has more than a path and a label on each line ({' '.join(rows[0][1])}). Add a first line that "
+            "names each value, such as 'path label split'. If the labels have spaces, put a comma after each path."
+        )
     return Sheet(file, ["path", "label"], rows)
 
 
@@ -161,6 +186,11 @@ def _read_json(file: Path) -> Sheet:
             raise DomainClipError(f"{file}, line {line + error.lineno - 1} is not JSON: {error.msg}.") from error
     if len(records) == 1:
         whole = records[0][1]
+        require(
+            not (isinstance(whole, dict) and {"images", "annotations"} <= set(whole)),
+            f"{file} holds COCO annotations, which are not read. Give a table with one label for each image.",
+            NoLabelFile,
+        )
         if isinstance(whole, dict) and all(map(IMAGE_NAME.search, whole)):
             whole = [{"path": path, "label": label} for path, label in whole.items()]
         records = list(enumerate(whole, 1)) if isinstance(whole, list) else records

@@ -1,6 +1,7 @@
 """Reading a table of images and their labels, as people and public data sets write it."""
 
 import logging
+import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,7 @@ from pathlib import Path
 from domainclip.data.labels.columns import NUMBER, Column, Columns, TableOptions, group_names
 from domainclip.data.labels.folders import PATIENT_FOLDER
 from domainclip.data.labels.locating import find_files, locate
-from domainclip.data.labels.parts import part_named
+from domainclip.data.labels.parts import part_named, parts_among
 from domainclip.data.labels.sheets import IMAGE_NAME, NoLabelFile, Row, read_sheet
 from domainclip.data.listing import Entry, examples
 from domainclip.data.names import name_key
@@ -63,13 +64,18 @@ class Table:
         logger.info("Columns of %s: %s", self.file, self.columns.describe())
         rows = self._rows()
         self._refuse(self._faults(rows))
-        if any(row.label == "NA" for row in rows):
-            logger.warning("%s: 'NA' is taken for a class. If it marks missing labels, delete those rows.", self.file)
+        self._warn_of_labels({row.label for row in rows})
+        if self.columns.has_arms:
+            used = self.columns.groups[0].heading
+            logger.warning("%s is split by %s. To split by 'group', give --group-column group.", self.file, used)
         if self.columns.groups and not all(row.group for row in rows):
             lines = examples([str(line) for line, row in zip(self.lines, rows, strict=True) if not row.group])
             logger.warning("%s gives no group on line %s. Each such image is split by itself.", self.file, lines)
         has_parts = is_a_part or self.columns.part
-        located = zip(locate(rows, self.folder, self.file), rows, strict=True)
+        paths = locate(rows, self.folder, self.file)
+        if not has_parts:
+            self._warn_of_unused_split(paths)
+        located = zip(paths, rows, strict=True)
         return self._distinct([Entry(path, r.label, r.part if has_parts else "", r.group) for path, r in located])
 
     def rows_found(self) -> list[Entry]:
@@ -77,6 +83,29 @@ class Table:
         rows = self._rows()
         matches = zip(find_files(rows, self.folder), rows, strict=True)
         return [row._replace(path=path) for paths, row in matches for path in paths]
+
+    def _warn_of_labels(self, labels: set[str]) -> None:
+        for gap in sorted(labels & ({"NA", "-1"} if "0" in labels else {"NA"})):
+            logger.warning(
+                "%s: %r is taken for a class. If it marks missing labels, delete those rows.", self.file, gap
+            )
+        if joined := sorted(_with_several_labels(labels, may_be_spaced=True)):
+            logger.warning(
+                "%s: taken for one class, though made of others: %s. %s.", self.file, examples(joined), _ONE_LABEL
+            )
+
+    def _warn_of_unused_split(self, paths: list[str]) -> None:
+        folders = [set(Path(folder).parts) for folder in {path.rpartition(os.sep)[0] for path in paths}]
+        parts = parts_among(set.union(*folders) - set.intersection(*folders))
+        signs = [f"the column {heading}" for heading in self.columns.unused_parts()]
+        signs += [f"the folders {examples(sorted(parts))}"] if len(set(parts.values())) > 1 else []
+        if signs:
+            logger.warning(
+                "%s seems to come with a split (%s), which is not used. To keep it, add a column 'split' that holds "
+                "train, val or test.",
+                self.file,
+                "; ".join(signs),
+            )
 
     def _rows(self) -> list[Entry]:
         parts = map(part_named, self.columns.part.cells) if self.columns.part else repeat(self.part)
@@ -108,14 +137,16 @@ class Table:
     def _faults(self, rows: list[Entry]) -> Iterator[Fault]:
         is_plural = self.columns.label is not None and self.columns.label.key.endswith(("labels", "tags", "classes"))
         several = _with_several_labels({row.label for row in rows}, is_plural)
-        hint = ""
+        hint = ". If that is one class, join its words with _"
         if self.columns.one_hot:
-            hint = f". If one of the columns ({self.columns.headings}) has the labels, name it with --label-column"
+            hint = f". To use one of the columns ({self.columns.headings}) alone, name it with --label-column"
         for number, (line, row) in enumerate(zip(self.lines, rows, strict=True)):
             if not row.path:
                 yield line, "the path is missing", ""
+            elif not row.label and self.columns.one_hot:
+                yield line, "no class is marked", f". If such rows are a class, add a column that marks them{hint}"
             elif not row.label:
-                yield line, "no class is marked" if hint else "the label is missing", hint
+                yield line, "the label is missing", ""
             elif row.label in several:
                 yield line, "there are several labels", f" ({row.label}). {_ONE_LABEL}{hint}"
             elif self.columns.part and not row.part:
@@ -192,8 +223,8 @@ def _with_several_labels(labels: set[str], may_be_spaced: bool) -> set[str]:
     known = set(map(name_key, labels))
 
     def lists_several(label: str) -> bool:
-        pieces = [piece for piece in re.split(r"\s*[,;]\s*|\s+" if may_be_spaced else "[,;]", label) if piece]
-        are_labels = len(pieces) > 1 and known.issuperset(map(name_key, pieces))
+        pieces = [piece for piece in re.split(r"[,;+/&\s]" if may_be_spaced else "[,;+/&]", label) if piece]
+        are_labels = len(set(pieces)) > 1 and known.issuperset(map(name_key, pieces))
         return "|" in label or are_labels or bool(re.fullmatch(r"\d+([ ;]+\d+)+", label))
 
     return set(filter(lists_several, labels))
