@@ -57,8 +57,8 @@ def carry_out(spec: "RunSpec", checks_only: bool = False) -> None:
     from domainclip.engine import launch
 
     with log.console():
-        if checks_only:
-            print(launch.prepare(spec).summary(trains=not spec.eval_only))
+        if checks_only and not spec.eval_only:  # as in CoOp, an evaluation goes ahead with --no-train
+            print(launch.prepare(spec).summary(trains=True))
         else:
             launch.launch(spec)
 

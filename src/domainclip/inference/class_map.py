@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
@@ -12,6 +13,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
+from rasterio import RasterioIOError
 from rasterio.crs import CRS
 
 from domainclip.data.ground import open_georeferenced
@@ -43,6 +45,9 @@ def creating_map(path: Path, scene: Any, labels: Sequence[str]) -> Iterator[Any]
                 yield out
             _overview(partial)  # GDAL does not raise if the disk fills up while it closes a file, so read it back
             extra = sidecar.read_bytes() if sidecar.exists() else b""
+        except RasterioIOError as error:  # its message names no cause
+            is_full = shutil.disk_usage(partial.parent).free < 2**20
+            raise OSError("No space left on device" if is_full else error.__cause__ or error) from error
         finally:
             sidecar.unlink(missing_ok=True)
     Path(f"{path}.ovr").unlink(missing_ok=True)  # a GIS's overviews would go on showing the earlier map
