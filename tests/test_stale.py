@@ -228,7 +228,9 @@ def test_a_score_of_format_1_that_includes_near_copies_is_taken_again(sweep):
     file = next(Path("output/base2new/train_base").rglob("results.json"))
     files.write_json(file, json.loads(file.read_text()) | {"format": 1})
     assert "its score includes near-copies" in sweep("CoOp", command="report")[0]
+    novel = next(Path("output/base2new/test_new").rglob("log.txt"))
     assert sweep("CoOp")[1] == ALL
+    assert novel.read_text().count("=> result") == 1
 
 
 def test_a_retrained_model_gets_a_new_novel_result(sweep, monkeypatch):

@@ -73,7 +73,9 @@ def run_chain(chain: Chain, shares_output: bool = False) -> list[Outcome]:
         try:
             subject = f"{job.cfg.TRAINER.NAME} on {job.cfg.DATASET.NAME}, seed {job.cfg.SEED}"
             with log.console(logging.WARNING), progress.working_on(subject, shares_output):
-                launch(job.spec)
+                # An evaluation is still current if its training was only scored again.
+                if not (job.model and job.is_finished(Staleness(job.cfg.DATASET.ROOT))):
+                    launch(job.spec)
             outcomes.append(Outcome(job))
         except (DomainClipError, OSError) as error:
             outcomes.append(Outcome(job, str(error)))
