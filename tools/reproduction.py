@@ -17,13 +17,14 @@ Every cell of both papers, with our figure or the reason that there is none. `py
 page from the `results.json` files in [results/](../results); [experiments.md](experiments.md) says how to run a table,
 and [departures.md](departures.md) where we depart from the papers.
 
-All runs were made on an AMD EPYC CPU in bfloat16, with ViT-B/16 and our own splits. Figures are test accuracies in
-percent, and HM is the harmonic mean of base and novel. {formats.LEGEND}
+All runs were made on a CPU, with ViT-B/16 and our own splits: those on BTMRI and on episodes in float32, and the others
+in bfloat16. Figures are test accuracies in percent, and HM is the harmonic mean of base and novel.
+{formats.LEGEND}
 
 | In a cell | Why there is no figure |
 |---|---|
-| no data | No copy of the data set, or of the one that the model is trained on, was within reach |
-| no weights | The paper's encoder, RS-MAE or MedSAM, was not within reach. Rows with DINOv2 stand below. |
+| no data | We could not obtain the data set, or the one that the model is trained on |
+| no weights | We could not obtain the paper's encoder, RS-MAE or MedSAM. Rows with DINOv2 stand below. |
 | not run | It has not been run: on a CPU it takes from minutes to days |
 | quoted | The paper takes this row from other papers, and so do we |
 """
