@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from domainclip import Prediction
 
 _HEADER = ("path", "label", "probability")
+_MOST_NAMED = 50
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--top", type=int, default=3, help="labels for each image, with the runners-up (default: 3)")
     parser.add_argument("--transductive", action="store_true", help="let the images inform each other")
     parser.add_argument(
-        "--window", type=int, default=0, help="of a map, in pixels (default: a training image's ground)"
+        "--window", type=int, default=0, help="of a map, in pixels (default: as large as a training image)"
     )
     parser.add_argument("--stride", type=int, default=0, help="of a map: the side of its cells (default: the window)")
 
@@ -78,5 +79,7 @@ def _print_failures(failed: Sequence["Prediction"]) -> None:
     for prediction in failed:
         by_cause[prediction.needs_setting or str(prediction.error).replace(str(prediction.path), "")].append(prediction)
     for first, *others in by_cause.values():
-        more = f" The same goes for {len(others):,} more: {examples([str(other.path) for other in others], 5)}."
+        more = (
+            f" The same goes for {len(others):,} more: {examples([str(other.path) for other in others], _MOST_NAMED)}."
+        )
         print(first.error, *[models.HINT] * first.needs_setting, end=f"{more if others else ''}\n")

@@ -14,6 +14,7 @@ from hashlib import sha256
 from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
+from symtable import SymbolTable, symtable
 from types import FunctionType
 from typing import NamedTuple
 
@@ -81,11 +82,11 @@ class _Dependencies:
         self._added.add(key)
         nodes = list(ast.walk(statement))
         if not is_import:
-            self.texts.add(ast.unparse(statement))
-            variables = {node.id for node in nodes if isinstance(node, ast.Name)}
+            self.texts.add(text := ast.unparse(statement))
             # With a dot, an attribute is looked for only in imported modules, as `focal` is for `losses.focal`.
-            wanted = frozenset(variables | {f".{node.attr}" for node in nodes if isinstance(node, ast.Attribute)})
-            self._add_names(file, wanted)
+            attributes = {f".{node.attr}" for node in nodes if isinstance(node, ast.Attribute)}
+            self._add_names(file, frozenset({*_global_names(symtable(text, file.path, "exec")), *attributes}))
+            wanted = frozenset({node.id for node in nodes if isinstance(node, ast.Name)} | attributes)
         for node in nodes:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 self._follow(file, node, wanted)
@@ -153,6 +154,13 @@ def _names_set_by(node: ast.AST) -> Iterator[str]:
         for child in ast.iter_child_nodes(node):
             if not isinstance(child, ast.comprehension):  # its variables are local to it
                 yield from _names_set_by(child)
+
+
+def _global_names(table: SymbolTable) -> Iterator[str]:
+    """The module-level names that a piece of code sets or reads, without its functions' local variables."""
+    yield from (symbol.get_name() for symbol in table.get_symbols() if symbol.is_global())
+    for child in table.get_children():
+        yield from _global_names(child)
 
 
 def _root_name(node: object) -> list[str]:

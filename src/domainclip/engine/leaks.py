@@ -88,7 +88,7 @@ class Guard:
             require(not self._is_strict, f"{leak} Use its own split, or DATASET.SPLIT_BY file to allow this.")
             logger.warning(leak)
         self.seen = seen
-        if not seen.signatures:  # as in format 1; those of its training images that are at hand can stand in
+        if not seen.signatures:  # format 1 stored none, so compute them from the training images that are at hand
             self.train_on(
                 [sample for sample in (*split.train, *split.val) if split.digests[sample.path] in seen.images]
             )
