@@ -1,5 +1,6 @@
 """From a GeoTIFF scene to a class map."""
 
+import os
 import re
 from functools import partial
 
@@ -11,6 +12,7 @@ from rasterio.control import GroundControlPoint
 from rasterio.crs import CRS
 from tiny import COLOURS
 
+import domainclip
 from domainclip.commands import main
 
 PLACE = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 500_000, 0, -10, 4_000_000)}
@@ -162,3 +164,10 @@ def test_too_many_cells_are_refused_at_once(make_map, tmp_path):
     )
     with pytest.raises(SystemExit, match="250,000,000,000 cells, and the limit is 100,000,000"):
         make_map(scene, "--stride", "1")
+
+
+def test_chips_whose_names_are_not_unicode_can_be_fitted(backbone, tmp_path):
+    for label in ("sand", "snow"):
+        (tmp_path / label).mkdir()
+        Image.new("RGB", (8, 8), COLOURS[label]).save(tmp_path / label / os.fsdecode(b"for\xeat.tif"))
+    assert domainclip.fit(tmp_path, settings={"MODEL.BACKBONE.NAME": backbone}).labels == ("sand", "snow")

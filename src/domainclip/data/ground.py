@@ -52,6 +52,7 @@ def typical_ground_side(sources: Sequence[Source]) -> float | None:
     sample, sides = sources[:: 1 + len(sources) // _MOST_CHIPS], []
     for path in sample:
         if isinstance(path, str) and library_for(path, head(path)) is Library.RASTERIO:
-            with open_georeferenced(path) as file:
+            # rasterio opens only UTF-8 names, and old archives unpack to others.
+            with suppress(UnicodeEncodeError), open_georeferenced(path) as file:
                 sides += [size * min(file.shape)] if (size := pixel_size(file)) else []
     return median(sides) if 2 * len(sides) > len(sample) else None
