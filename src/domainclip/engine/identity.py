@@ -27,12 +27,13 @@ def fingerprints_of(trainer: Trainer) -> dict[str, Any]:
     """The part of a run's identity that follows from its trainer, apart from the settings."""
     # The files that shipped trainers read are frozen weights, which are compared by their values.
     located = [key for key, setting in trainer.settings().items() if setting.role is Role.LOCATION]
-    digests = file_digests(trainer.cfg)
+    located = located if trainer.source_digest else []
+    digests = file_digests(trainer.cfg) if located else {}
     return {
         "the precision": trainer.clip.precision.name,
         **{f"the {role}'s fingerprint": digest for role, digest in trainer.frozen.items()},
         **trainer.clip.traits,
-        **{f"the content of {key}": digests.get(key) for key in located if trainer.source_digest},
+        **{f"the content of {key}": digests.get(key) for key in located},
         **code_of(type(trainer)),
     }
 
