@@ -10,6 +10,7 @@ from typing import Any
 
 from domainclip.data.decoding import Source
 from domainclip.data.formats import Library, head, library_for
+from domainclip.data.listing import spread_sample
 
 _EARTH_CENTRED = "EPSG:4978"
 _MOST_CHIPS = 9
@@ -49,7 +50,7 @@ def pixel_size(file: Any) -> float | None:
 
 def typical_ground_side(sources: Sequence[Source]) -> float | None:
     """The shorter side of a typical image in metres, from the headers of a few. None unless most of those tell."""
-    sample, sides = sources[:: 1 + len(sources) // _MOST_CHIPS], []
+    sample, sides = spread_sample(sources, _MOST_CHIPS), []
     for path in sample:
         if isinstance(path, str) and library_for(path, head(path)) is Library.RASTERIO:
             # rasterio opens only UTF-8 names, and old archives unpack to others.

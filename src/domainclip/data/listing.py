@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from domainclip.data.formats import is_image, unsupported_cause
 from domainclip.errors import require
 
 logger = logging.getLogger(__name__)
+
+Element = TypeVar("Element")
 
 MOST_PROBLEMS = 200
 PARTS = ("train", "val", "test")
@@ -43,6 +45,11 @@ class Listing:
 
 Images = dict[Path, list[str]]
 """The paths of the images in each folder."""
+
+
+def spread_sample(items: Sequence[Element], most: int) -> Sequence[Element]:
+    """At most `most` items, at even steps through the sequence."""
+    return items[:: 1 + len(items) // most]
 
 
 def examples(items: Sequence[str], most: int = 3) -> str:

@@ -12,6 +12,7 @@ from PIL import Image
 from domainclip.data.decoders.raster import Raster
 from domainclip.data.decoding import Source, decode
 from domainclip.data.images import ImageReader
+from domainclip.data.listing import spread_sample
 from domainclip.errors import SettingNeeded
 
 MOST_SAMPLED = 200
@@ -57,7 +58,7 @@ def find_outlier(reader: ImageReader, picture: Image.Image, source: Source | Ras
 
 def sample_outliers(reader: ImageReader, sources: Sequence[Source]) -> list[Outlier | None]:
     """The verdicts on an evenly spread sample. Nothing is read if the reader has no range."""
-    sample = sources[:: 1 + len(sources) // MOST_SAMPLED] if reader.value_range else ()
+    sample = spread_sample(sources, MOST_SAMPLED) if reader.value_range else ()
     return [find_outlier(reader, reader(own), own, own if isinstance(own, str) else "an image") for own in sample]
 
 

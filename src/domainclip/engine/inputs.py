@@ -12,6 +12,7 @@ from domainclip.data.decoders.raster import Raster
 from domainclip.data.decoding import decode
 from domainclip.data.ground import typical_ground_side
 from domainclip.data.images import ImageReader
+from domainclip.data.listing import spread_sample
 from domainclip.data.splits import Sample, Split
 from domainclip.engine.identity import uses_validation
 from domainclip.engine.leaks import Guard
@@ -69,7 +70,7 @@ def for_evaluation(cfg: CfgNode, split: Split, model: SavedModel | None) -> Inpu
 
 def reader_for(cfg: CfgNode, split: Split) -> ImageReader:
     """The reader for a run that trains nothing, for which some of the training images give the value range."""
-    some = split.train[:: 1 + len(split.train) // _IMAGES_FOR_VALUE_RANGE]
+    some = spread_sample(split.train, _IMAGES_FOR_VALUE_RANGE)
     return ImageReader.fit(cfg, [split.source(sample) for sample in some])
 
 

@@ -10,7 +10,7 @@ from domainclip.data.digests import content_digests
 from domainclip.data.formats import IMAGE_SUFFIXES
 from domainclip.data.labels.masks import without_masks
 from domainclip.data.labels.parts import parts_among
-from domainclip.data.listing import Entry, examples, files_below, first_unsupported
+from domainclip.data.listing import Entry, examples, files_below, first_unsupported, spread_sample
 from domainclip.data.names import group_key, name_key
 from domainclip.errors import DomainClipError, require
 
@@ -43,7 +43,7 @@ def find_files(entries: Sequence[Entry], folder: Path) -> list[Sequence[str]]:
     """
     start = str(folder)
     paths = [os.path.normpath(os.path.join(start, entry.path)) for entry in entries]  # noqa: PTH118
-    probes = paths[:: 1 + len(paths) // _PROBES]
+    probes = spread_sample(paths, _PROBES)
     if 2 * sum(map(os.path.isfile, probes)) > len(probes):
         return [(path,) for path in paths]
     index = _Index(folder)

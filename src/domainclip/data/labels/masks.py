@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from domainclip.data.listing import Images, note_left_out, subfolders
+from domainclip.data.listing import Images, note_left_out, spread_sample, subfolders
 from domainclip.data.names import words
 
 _MASK = r"masks?|seg|segmentations?|gt|ground[ _-]?truths?|labels?|anno|annotations?|superpixels"
@@ -92,7 +92,7 @@ def _masks_by_ending(images: Images) -> set[str]:
             by_ending[ending].append((path, original))
     masks: set[str] = set()
     for pairs in sorted(by_ending.values(), key=len)[-_MOST_ENDINGS:]:
-        if all(_is_mask_of(*pair) for pair in pairs[:: 1 + len(pairs) // _PROBES]):
+        if all(_is_mask_of(*pair) for pair in spread_sample(pairs, _PROBES)):
             masks.update(path for path, _ in pairs)
     return masks
 
