@@ -62,6 +62,15 @@ def backbone(tmp_path_factory):
     return write_clip(tmp_path_factory.mktemp("clip"))
 
 
+@pytest.fixture(scope="session", params=["CLIP", "SigLIP", "BiomedCLIP"])
+def any_backbone(request, backbone, tmp_path_factory):
+    """A tiny model of each family of towers."""
+    from tiny import write_biomedclip, write_siglip
+
+    write = {"SigLIP": write_siglip, "BiomedCLIP": write_biomedclip}.get(request.param)
+    return write(tmp_path_factory.mktemp(request.param)) if write else backbone
+
+
 @pytest.fixture(scope="session")
 def encoder(tmp_path_factory):
     from tiny import write_encoder

@@ -149,3 +149,22 @@ def test_no_choice_depends_on_the_test_images(name, train, data_root, tmp_path):
 def test_each_method_has_its_authors_validation_budget(name, expected, learner):
     split = learner(name, **{"DATASET.NUM_SHOTS": 5, "DATASET.SPLIT": "0.4,0.5,0.1"}).split
     assert len(split.val) == 6 * expected
+
+
+def test_two_stage_tunes_the_norms_and_then_only_a_classifier(learner):
+    run = learner("TwoStage", **{"OPTIM.STEPS_PER_SHOT": 5})
+    trainer, states = run.trainer, []
+    for batch in run.remaining_batches():
+        states.append({key: value.clone() for key, value in trainer.state_dict().items()})
+        run.step(batch)
+    first, switch, last = states[0], states[6], trainer.state_dict()
+    norms = [key for key in last if key != "classifier"]
+    assert len(norms) == 2 * (2 * 2 * 9 + 3)  # a gain and a bias, in each block of both towers and around them
+    assert all(not first[key].equal(switch[key]) and switch[key].equal(last[key]) for key in norms)
+    assert not switch["classifier"].any()
+    assert [run.rate_at(step) for step in (0, 3, 6, 8)] == pytest.approx([2e-4, 1.005e-4] * 2)
+    with torch.no_grad():
+        text = F.normalize(trainer.eval().text_features(), dim=-1)
+        assert 0 < (last["classifier"] - text).abs().max() < 4 * 2e-4
+        trainer.use_classes(["ice", trainer.classes[1]])
+        assert trainer.class_features().equal(torch.stack([trainer.text_features()[0], last["classifier"][1]]))

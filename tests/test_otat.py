@@ -259,3 +259,17 @@ def test_episodes_that_cannot_be_drawn_fail_before_training(episodes, tmp_path):
     with pytest.raises(SystemExit, match="takes 17 images of a class, more than there are of: sand, snow"):
         episodes("OTAT", tmp_path, **{"EPISODES.QUERIES": 15})
     assert not list(tmp_path.iterdir())
+
+
+def test_support_prototypes_join_the_prediction_for_the_trained_classes_only(config):
+    learner = prepared(config(PROTOTYPE_WEIGHT=0.5))
+    learner.finish()
+    otat, support = learner.trainer, next(learner.batches.in_order(learner.split.train))
+    images = next(learner.batches.in_order(learner.split.test)).images
+    with torch.no_grad():
+        prototypes = otat.image_features(support.images).unflatten(0, (6, 2)).mean(dim=1)
+        expected = 0.5 * 2 * otat.clip.logits(otat.image_features(images), prototypes)
+        for added in (expected, 0):
+            without = otat.predict(otat.embed(images), otat.test_text(), otat.sentences)
+            torch.testing.assert_close(otat.logits(images), without + added, atol=1e-3, rtol=0)
+            otat.use_classes(["river", "sand"])

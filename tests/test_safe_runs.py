@@ -51,7 +51,9 @@ def test_workers_do_not_change_the_result(train, coop, tmp_path, monkeypatch):
     assert_same_run(coop, train("CoOp", tmp_path))
 
 
-@pytest.mark.parametrize(("name", "final"), [("DCPL", "last_step"), ("OTAT", "last_step"), ("OTAT", "best_val")])
+@pytest.mark.parametrize(
+    ("name", "final"), [("DCPL", "last_step"), ("OTAT", "last_step"), ("OTAT", "best_val"), ("TwoStage", "last_step")]
+)
 def test_a_run_stopped_at_any_step_resumes_exactly(name, final, train, tmp_path, monkeypatch):
     options = {**EVERY_STEP, "TEST.FINAL_MODEL": final}
     unbroken = train(name, tmp_path / "unbroken", **options)

@@ -6,13 +6,17 @@ half-finished run on 16-bit images, one of them with a cloud. Neither may ever b
 """
 
 import csv
+import json
 import os
 import shutil
 import tarfile
 from pathlib import Path
 
+import open_clip
 import pytest
 import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
 from tiny import results, values
 
 import domainclip
@@ -22,6 +26,7 @@ from domainclip.engine.launch import launch
 from domainclip.engine.spec import RunSpec
 from domainclip.experiments.job import Job
 from domainclip.experiments.staleness import Staleness
+from domainclip.registry import TRAINERS
 
 ARCHIVE = Path(__file__).parent / "stored/format1.tar.xz"
 with tarfile.open(ARCHIVE) as archive:
@@ -39,6 +44,12 @@ def stored(tmp_path, monkeypatch):
 def predictions(folder):
     rows = csv.DictReader(Path(folder, "predictions.csv").read_text().splitlines())
     return [(row["path"], row["prediction"], pytest.approx(float(row["probability"]), abs=1e-4)) for row in rows]
+
+
+def assert_has_values_of(folder, stored):
+    """A later version may save further values."""
+    expected = values(stored)
+    torch.testing.assert_close({key: values(folder)[key] for key in expected}, expected, atol=2e-3, rtol=1e-2)
 
 
 def spec_of(finished, folder):
@@ -60,7 +71,7 @@ def test_a_model_predicts_what_it_did(folder):
 def test_training_again_gives_the_stored_model(folder):
     """If a change makes this fail on purpose, raise the trainer's `revision`, and skip it here."""
     launch(spec_of(folder, "again"))
-    torch.testing.assert_close(values("again"), values(folder), atol=2e-3, rtol=1e-2)
+    assert_has_values_of("again", folder)
     assert [row[:2] for row in predictions("again")] == [row[:2] for row in predictions(folder)]
 
 
@@ -68,7 +79,7 @@ def test_training_again_gives_the_stored_model(folder):
 def test_a_half_finished_run_ends_as_the_finished_one(name):
     launch(spec_of(f"runs/{name}", folder := f"half_finished/{name}"))
     assert "Resuming after step 3 of 6" in Path(folder, "log.txt").read_text()
-    torch.testing.assert_close(values(folder), values(f"runs/{name}"), atol=2e-3, rtol=1e-2)
+    assert_has_values_of(folder, f"runs/{name}")
 
 
 @pytest.mark.parametrize("folder", ["deep/finished", "deep/half_finished"])
@@ -86,7 +97,10 @@ def test_a_finished_run_stays_finished_and_can_be_evaluated_again():
     assert launch(spec).results["accuracy"] == before["accuracy"]
     assert "Training has already finished" in Path("runs/DCPL/log.txt").read_text()
     settings = {"MODEL.BACKBONE.NAME": "local-dir:clip", "TRAINER.BLEND.PREC": "fp32"}
-    domainclip.fit("data/custom", shots=3, out="fitted", settings=settings)
+    with pytest.raises(domainclip.DomainClipError, match=r"fitted holds another run: TRAINER\.BLEND"):
+        domainclip.fit("data/custom", shots=3, out="fitted", settings=settings)  # its recipe is no longer the default
+    recipe = {key: setting.default for key, setting in TRAINERS.get("Blend").settings().items()}
+    domainclip.fit("data/custom", shots=3, out="fitted", settings=recipe | settings)
     assert results("fitted")["format"] == 2
 
 
@@ -103,3 +117,15 @@ def test_relative_paths_start_where_the_model_was_trained(tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     main(["train", "--eval-only", "--model-dir", "stored/runs/DCPL", "--output-dir", "tested"])
     assert [row[:2] for row in predictions("tested")] == [row[:2] for row in expected]
+
+
+def test_a_model_keeps_the_activation_and_preprocessing_that_a_bare_architecture_had(monkeypatch):
+    config = json.loads(Path("clip/open_clip_config.json").read_text())["model_cfg"]
+    monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, name := "ViT-B-16-SigLIP", config | {"quick_gelu": False})
+    file, weights = Path("runs/CoOp/model.safetensors"), str(Path("clip/open_clip_model.safetensors").absolute())
+    with safe_open(file, "pt") as stored:
+        header = json.loads(stored.metadata()["domainclip"])
+    header["settings"] |= {"MODEL.BACKBONE.NAME": name, "MODEL.BACKBONE.WEIGHTS": weights}
+    save_file(values("runs/CoOp"), Path("model.safetensors"), {"domainclip": json.dumps(header)})
+    image = domainclip.load("model.safetensors").trainer.clip.image
+    assert (image.mean, image.resize_mode) == (pytest.approx(open_clip.OPENAI_DATASET_MEAN, abs=1e-6), "shortest")

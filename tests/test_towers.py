@@ -1,5 +1,7 @@
 """The fast towers against the plain formulation, and the plain one against open_clip itself."""
 
+from fractions import Fraction
+
 import open_clip
 import pytest
 import torch
@@ -22,12 +24,17 @@ FLOAT32 = Precision.choose("fp32", use_cuda=False)
 WORDS = st.sampled_from(
     ["dense", "residential", "area", "chaparral", "a", "photo", "été", "遥感", "!", "<end_of_text>"]
 )
-CLASS_NAMES = st.lists(st.lists(WORDS, min_size=1, max_size=4).map(" ".join), min_size=1, max_size=40)
+CLASS_NAMES = st.lists(st.lists(WORDS, min_size=1, max_size=3).map(" ".join), min_size=1, max_size=40)
 
 
 @pytest.fixture(scope="module")
-def both(backbone):
-    return Clip.load(backbone, FLOAT32), Clip.load(backbone, FLOAT32, plain=True)
+def both(any_backbone):
+    return Clip.load(any_backbone, FLOAT32), Clip.load(any_backbone, FLOAT32, plain=True)
+
+
+@pytest.fixture(scope="module")
+def causal(backbone):
+    return Clip.load(backbone, FLOAT32)
 
 
 def assert_same(outputs, inputs):
@@ -49,13 +56,23 @@ def random_branches(width, depth, per_class=None):
     return branches, list(layers.parameters())
 
 
-def test_without_additions_the_towers_are_open_clip(both, backbone):
-    model, tokenizer = open_clip.create_model(backbone).eval(), open_clip.get_tokenizer(backbone)
-    images, names = torch.randn(60, 3, 32, 32), ["river", "dense residential area", "x {} (y)"]
+def test_without_additions_the_towers_are_open_clip(both, any_backbone):
+    model, tokenizer = open_clip.create_model(any_backbone).eval(), open_clip.get_tokenizer(any_backbone)
+    images, names = torch.randn(60, 3, 32, 32), ["river", "Dense residential area", "x {} (y)"]
+    image, text = model.encode_image(images), model.encode_text(tokenizer([f"a photo of a {name}." for name in names]))
     for clip in both:
-        text = clip.text(clip.text.fill("a photo of a {}.", names))
-        expected, _ = model.get_logits(images, tokenizer([f"a photo of a {name}." for name in names]))
-        torch.testing.assert_close(clip.logits(clip.image(images), text), expected, atol=1e-4, rtol=1e-4)
+        sentences = clip.text.fill("a photo of a {}.", names)
+        last = clip.text.tokens(sentences)[torch.arange(3), sentences.lengths - 1]
+        ours = clip.image(images), clip.image.tokens(images)[:, 0], clip.text(sentences), last
+        torch.testing.assert_close(ours, (image, image, text, text), atol=1e-4, rtol=1e-4)
+        assert clip.logit_scale == pytest.approx(model.logit_scale.exp().item())
+
+
+def test_a_prompt_starts_as_the_words_that_it_stands_for(both):
+    text = both[0].text
+    context, rest = text.context(2, "a photo of a")
+    prompted = text(text.sentences([Slots(2), rest, f"{name}."] for name in ("river", "area")), [context])
+    torch.testing.assert_close(prompted, text(text.fill("a photo of a {}.", ["river", "area"])))
 
 
 @given(
@@ -104,12 +121,15 @@ def test_image_prompts_and_branches(both, depth, read):
 def test_every_block_can_be_read(both):
     images = torch.randn(2, 3, 32, 32)
     (features, blocks), expected = (clip.image.with_block_outputs(images) for clip in both)
-    assert [block.shape for block in blocks] == [(2, 17, 24)] * 9
+    assert [block.shape for block in blocks] == [(2, both[0].image.family.prefix + 16, 24)] * 9
+    middle = nn.functional.layer_norm(blocks[3][:, -16:], (24,)).mean(dim=1)
+    torch.testing.assert_close(both[0].image.mean_patch(images, Fraction(1, 2)), middle)
+    torch.testing.assert_close(both[0].image.with_patches(images, [Fraction(1, 2)])[1][0].mean(dim=(1, 2)), middle)
     torch.testing.assert_close((features, blocks), expected, atol=1e-4, rtol=1e-4)
 
 
-def test_packing_shares_the_prefix_and_stays_linear(both):
-    text = both[0].text
+def test_packing_shares_the_prefix_and_stays_linear(causal):
+    text = causal.text
     assert text.fill("a photo of a {}.", ["river", "golf course"]).packed.ids.shape == (1, 5 + 3 + 4)
     rows, length = text.fill("a photo of a {}.", [f"class {number}" for number in range(1000)]).packed.ids.shape
     assert length < ROW_LENGTH + 20
@@ -118,11 +138,11 @@ def test_packing_shares_the_prefix_and_stays_linear(both):
 
 @pytest.mark.parametrize("name", [trainer.__name__ for trainer in TRAINERS])
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.5)])
-def test_every_trainer_gives_the_plain_logits(name, precision, tolerance, backbone, encoder):
+def test_every_trainer_gives_the_plain_logits(name, precision, tolerance, any_backbone, encoder):
     def build(plain):
         own = {f"TRAINER.{name.upper()}.PREC": "fp32" if plain else precision, "TRAINER.DCPL.ENCODER": encoder}
         cfg = build_config(
-            [("test", {"TRAINER.NAME": name, "MODEL.BACKBONE.NAME": backbone, "USE_CUDA": False, **own})]
+            [("test", {"TRAINER.NAME": name, "MODEL.BACKBONE.NAME": any_backbone, "USE_CUDA": False, **own})]
         )
         return build_trainer(cfg, ["river", "dense_residential area", "golf course"], plain).eval()
 
@@ -155,11 +175,11 @@ def test_the_hardware_decides_the_precision(capabilities, generation, expected, 
     assert Precision.choose("fp32").dtype == torch.float32
 
 
-def test_an_architecture_takes_a_training_checkpoint(both, backbone, tmp_path, monkeypatch):
+def test_an_architecture_takes_a_training_checkpoint(causal, backbone, tmp_path, monkeypatch):
     monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, "Tiny", CLIP_CONFIG)
     state = load_file(f"{backbone.removeprefix('local-dir:')}/open_clip_model.safetensors")
     torch.save({"epoch": 20, "state_dict": {f"module.{key}": value for key, value in state.items()}}, tmp_path / "a.pt")
-    assert Clip.load("Tiny", FLOAT32, str(tmp_path / "a.pt")).fingerprint == both[0].fingerprint
+    assert Clip.load("Tiny", FLOAT32, str(tmp_path / "a.pt")).fingerprint == causal.fingerprint
     del state["logit_scale"]
     torch.save(state, tmp_path / "b.pt")
     with pytest.raises(DomainClipError, match=r"b\.pt does not fit Tiny: logit_scale is missing"):
@@ -178,15 +198,15 @@ def test_a_backbone_never_runs_on_random_weights(name, weights, message):
 def test_a_method_says_which_tower_it_cannot_use(train, tmp_path):
     resnet = write_clip(tmp_path / "resnet", vision_cfg={"image_size": 32, "layers": [1, 1, 1, 1], "width": 8})
     assert (train("CoOp", tmp_path / "coop", "--backbone", resnet) / "results.json").exists()
-    with pytest.raises(SystemExit, match=r"inside the image tower.*not a standard CLIP transformer"):
+    with pytest.raises(SystemExit, match=r"inside the image tower.*not a standard transformer"):
         train("MaPLe", tmp_path / "maple", "--backbone", resnet)
 
-    bidirectional = write_clip(tmp_path / "bert", text_cfg={**CLIP_CONFIG["text_cfg"], "no_causal_mask": True})
-    assert (train("ZeroshotCLIP", tmp_path / "zero", "--backbone", bidirectional) / "results.json").exists()
+    scaled = write_clip(tmp_path / "scaled", text_cfg={**CLIP_CONFIG["text_cfg"], "ls_init_value": 0.1})
+    assert (train("ZeroshotCLIP", tmp_path / "zero", "--backbone", scaled) / "results.json").exists()
     with pytest.raises(SystemExit, match="inside the text tower"):
-        train("CoOp", tmp_path / "other", "--backbone", bidirectional)
+        train("CoOp", tmp_path / "other", "--backbone", scaled)
 
 
-def test_a_sentence_is_never_cut_short(both):
+def test_a_sentence_is_never_cut_short(causal):
     with pytest.raises(DomainClipError, match="takes 83 tokens"):
-        both[0].text.fill("{}.", ["river " * 80])
+        causal.text.fill("{}.", ["river " * 80])

@@ -1,6 +1,7 @@
 """Every registered trainer through the command, and what is particular to DCPL."""
 
 import csv
+from functools import partial
 
 import pytest
 import torch
@@ -21,7 +22,8 @@ BASE, NEW = ({"DATASET.SUBSAMPLE_CLASSES": classes} for classes in ("base", "new
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_train_save_load_test(name, train, tmp_path):
+def test_train_save_load_test(name, any_backbone, train, tmp_path):
+    train = partial(train, **{"MODEL.BACKBONE.NAME": any_backbone})
     trained = train(name, tmp_path / "trained", **BASE)
     assert_same_run(trained, train(name, tmp_path / "again", **BASE))
     assert all(value.dtype == torch.float32 for value in values(trained).values())
@@ -139,3 +141,12 @@ def test_a_cuda_graph_changes_nothing(name, train, tmp_path):
     settings = {f"TRAINER.{name.upper()}.PREC": "fp32", "OPTIM.MAX_EPOCH": 5, "DATALOADER.TRAIN_X.BATCH_SIZE": 5}
     eager, graphed = (train(name, tmp_path / str(on), **settings, **{"TRAIN.CUDA_GRAPH": on}) for on in (False, True))
     torch.testing.assert_close(values(graphed), values(eager), atol=1e-3, rtol=1e-3)
+
+
+def test_dcpl_can_take_its_domain_feature_from_the_backbone(train, tmp_path):
+    own = {"TRAINER.DCPL.ENCODER": "clip", "TRAINER.DCPL.ENCODER_SIZE": 0}
+    trained = train("DCPL", tmp_path / "run", **own)
+    assert results(trained)["frozen"]["encoder"] == results(trained)["frozen"]["backbone"]
+    assert values(trained)["visual_net.linear1.weight"].shape == (1, 24)
+    with pytest.raises(SystemExit, match="clip is the backbone, so it takes no ENCODER_WEIGHTS or ENCODER_SIZE"):
+        train("DCPL", tmp_path / "sized", **own | {"TRAINER.DCPL.ENCODER_SIZE": 32})

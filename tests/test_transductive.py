@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from domainclip.inference.transductive import refine
+from domainclip.transductive import margin, refine
 
 
 def batch(sizes, seed):
@@ -19,7 +19,13 @@ def batch(sizes, seed):
 
 @pytest.mark.parametrize(
     ("sizes", "least_gain"),
-    [([40] * 10, 10), ([60, 6] * 5, 0), ([6, 8, 10, 13, 17, 22, 28, 36, 46, 60], 0), ([50, 0] * 5, 0)],
+    [
+        ([40] * 10, 10),
+        ([60, 6] * 5, 0),
+        ([6, 8, 10, 13, 17, 22, 28, 36, 46, 60], 0),
+        ([50, 0] * 5, 0),
+        ([200, *[4] * 9], 0),
+    ],
 )
 def test_it_helps_a_balanced_batch_and_harms_no_other(sizes, least_gain):
     gains = []
@@ -46,7 +52,12 @@ def test_copies_of_one_image_keep_their_class():
     assert (refined.argmax(dim=1) == logits.argmax()).all()
 
 
-@pytest.mark.parametrize(("size", "certainty"), [(3, 1), (30, 0.1)])
-def test_a_handful_or_mere_guesses_are_left_alone(size, certainty):
-    logits, features, _ = batch([size] * 3, 0)
-    assert refine(certainty * logits, features).equal(certainty * logits)
+def test_a_handful_is_left_alone():
+    logits, features, _ = batch([3] * 3, 0)
+    assert refine(logits, features).equal(logits)
+
+
+@pytest.mark.parametrize("certainty", [0.1, 3])
+def test_the_model_stays_as_certain_as_it_was(certainty):
+    logits, features, _ = batch([30] * 3, 0)
+    torch.testing.assert_close(margin(refine(certainty * logits, features)), certainty * margin(logits))

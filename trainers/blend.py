@@ -4,98 +4,79 @@ It has a closed form, so there are no training steps and nothing to choose on va
 """
 
 from collections.abc import Sequence
+from fractions import Fraction
 from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from yacs.config import CfgNode
 
 from domainclip.engine import Episode, Images, Setting, Trainer, TrainingData, cached_in_eval, takes_files
+from domainclip.errors import require
 from domainclip.registry import TRAINERS
+from domainclip.transductive import margin, refine
 
+from .blend_parts import DOMAINS, STATISTICS, VIEWS, Domain, Scaling, View, ridge_regression
 
-class View(NamedTuple):
-    zoomed: bool = False  # the middle two thirds
-    transposed: bool = False
-    upside_down: bool = False
-
-    def __call__(self, images: Tensor) -> Tensor:
-        if self.zoomed:
-            top, left = (round(side / 6) for side in images.shape[2:])
-            images = F.interpolate(images[..., top:-top, left:-left], images.shape[2:], mode="bicubic")
-        images = images.flip(2, 3) if self.upside_down else images
-        return images.mT if self.transposed else images
-
-
-class Domain(NamedTuple):
-    signs: tuple[str, ...]  # captions by which CLIP recognises this kind of image
-    templates: tuple[str, ...]
-    views: tuple[View, ...]  # the regression is fitted to all; a prediction averages the first two
-    sharpness: float  # the factor that turns the regression's scores into logits
-
-
-DOMAINS = {  # a saved model stores an index into this, so new entries go at the end
-    "overhead": Domain(
-        ("a satellite image.", "an aerial photo."),
-        (
-            "a google earth image of a {}.",
-            "aerial imagery of {}.",
-            "google maps satellite view of a {}.",
-            "an aerial photo of a {}.",
-            "a top-down view of a {}.",
-        ),
-        (
-            View(),
-            View(zoomed=True, transposed=True),
-            View(transposed=True, upside_down=True),
-            View(zoomed=True, upside_down=True),
-        ),
-        sharpness=15,
-    ),
-    "other": Domain(
-        ("a photo.", "a drawing.", "a medical scan.", "an x-ray image.", "a microscope image."),
-        ("a photo of a {}.",),
-        (View(), View(zoomed=True)),  # no flips, as left and right may be what tells the classes apart
-        sharpness=6,
-    ),
-}
-VIEWS = list(dict.fromkeys(view for domain in DOMAINS.values() for view in domain.views))
-DEPTHS = (3, 4, 5, 6)  # in sixths of the tower
+PSEUDO_LABEL_SHARPNESS = 4.0
 
 
 class Head(NamedTuple):
     """A fitted regression."""
 
     text: Tensor  # [classes, embedding]
-    mean: Tensor  # of the training images' descriptions
-    weight: Tensor  # [description + 1, classes], with the bias last
+    scaling: Scaling
+    weight: Tensor  # [inputs + 1, classes], with the bias last
 
 
 @TRAINERS.register
 class Blend(Trainer):
     defaults = {
         "DOMAIN": Setting("auto", "The kind of image. `auto` lets CLIP tell.", choices=("auto", *DOMAINS)),
+        "DEPTHS": Setting((6, 8, 10, 12), "Where the patches are read, in twelfths of the image tower's depth."),
+        "STATISTICS": Setting(
+            "mean",
+            "What describes those patches. `by_domain` takes their mean in overhead images, and in others their mean "
+            "near the centre and their standard deviation.",
+            choices=("mean", "by_domain"),
+        ),
+        "STANDARDISE": Setting(False, "Divide each value of a description by its shrunk standard deviation."),
         "RIDGE": Setting(0.2, "The penalty of the ridge regression.", above=0),
         "COSINE_WEIGHT": Setting(3.0, "The weight of the zero-shot cosines in the first score."),
         "PROBABILITY_WEIGHT": Setting(0.15, "The weight of the zero-shot probabilities in the first score."),
+        "UNLABELLED_WEIGHT": Setting(0.5, "The weight of an unlabelled image, where a labelled one has 1.", above=0),
         "TEST_VIEWS": Setting(2, "Views per prediction. 1 is twice as fast.", at_least=1, below=3, free_at_test=True),
     }
     recipe = "Blend/vit_b16"
+    learns_from_unlabelled = True
+    added_buffers = ("text", "deviation")
 
     domain_number: Tensor
+    text: Tensor
     mean: Tensor
+    deviation: Tensor
     weight: Tensor
 
+    @classmethod
+    def settle(cls, cfg: CfgNode) -> None:
+        depths = cfg.TRAINER.BLEND.DEPTHS
+        are_twelfths = all(type(depth) is int and 1 <= depth <= 12 for depth in depths)
+        require(are_twelfths, f"TRAINER.BLEND.DEPTHS is {depths}, but must be whole numbers from 1 to 12.")
+
     def build(self) -> None:
-        image = self.clip.image
-        self.blocks = [max(0, image.depth * sixths // 6 - 1) for sixths in DEPTHS]
-        self.widths = [self.clip.embed_dim, *[image.width] * len(DEPTHS)]
+        self.depths = [Fraction(twelfths, 12) for twelfths in self.options.DEPTHS]
+        self.statistics = list(STATISTICS) if self.options.STATISTICS == "by_domain" else ["mean"]
+        self.widths = [self.clip.embed_dim, *self.clip.image.widths_at(self.depths) * len(self.statistics)]
         self.fitted_classes = self.classes
         self.extractors = {view: self.clip.cached_in_passes(partial(self.describe, view=view)) for view in VIEWS}
         self.register_buffer("domain_number", torch.zeros(()))
+        self.register_buffer("text", torch.empty(0))  # saved, so that a prediction needs no text tower
         self.register_buffer("mean", torch.zeros(sum(self.widths)))
-        self.register_buffer("weight", torch.zeros(sum(self.widths) + 1, len(self.classes)))
+        self.register_buffer("deviation", torch.ones(sum(self.widths)))
+        inputs = sum(self.widths[group] for group in self.groups_of(DOMAINS["overhead"]))
+        self.register_buffer("weight", torch.zeros(inputs + 1, len(self.classes)))
 
     def bind(self, classes: Sequence[str]) -> None:
         name, self.domain = list(DOMAINS.items())[int(self.domain_number)]
@@ -103,8 +84,9 @@ class Blend(Trainer):
             self.facts["domain"] = name
 
     @cached_in_eval
-    def fitted_text(self) -> Tensor:
-        return self.class_features(self.fitted_classes, self.domain)
+    def head(self) -> Head:
+        text = self.text if self.text.numel() else self.class_features(self.fitted_classes, self.domain)
+        return Head(text, Scaling(self.widths, self.groups_of(self.domain), self.mean, self.deviation), self.weight)
 
     @cached_in_eval
     def asked_text(self) -> Tensor:
@@ -125,18 +107,30 @@ class Blend(Trainer):
         return F.normalize(self.clip.text(self.clip.text.fill(template, names)), dim=-1)
 
     def describe(self, images: Tensor, view: View) -> Tensor:
-        """The image feature and the mean patch of some blocks, each of unit length, side by side."""
-        features, outputs = self.clip.image.with_block_outputs(view(images))
-        means = [F.layer_norm(outputs[block][:, 1:], (self.widths[-1],)).mean(dim=1) for block in self.blocks]
-        return torch.cat([F.normalize(group, dim=-1) for group in (features, *means)], dim=-1)
+        """The image feature and each statistic of the patches at each depth, all of unit length, side by side."""
+        features, patches = self.clip.image.with_patches(view(images), self.depths)
+        groups = [features, *(STATISTICS[name](own) for name in self.statistics for own in patches)]
+        return torch.cat([F.normalize(group, dim=-1) for group in groups], dim=-1)
+
+    def groups_of(self, domain: Domain) -> list[int]:
+        """The places in `widths` of the parts of a description that this domain uses."""
+        used = domain.statistics if self.options.STATISTICS == "by_domain" else self.statistics
+        names = [name for name in self.statistics for _ in self.depths]
+        return [0, *(place for place, name in enumerate(names, start=1) if name in used)]
+
+    def described_for_test(self, images: Images) -> Tensor:
+        views = self.domain.views[: self.options.TEST_VIEWS]
+        return torch.stack([self.extractors[view](images) for view in views]).mean(dim=0)
 
     def finish(self, data: TrainingData) -> None:
         whole = data.features(self.extractors[View()], data.train())[0]
-        name = self.domain_of(whole)
-        self.domain_number.fill_(list(DOMAINS).index(name))
-        others = (data.features(self.extractors[view], data.train())[0] for view in DOMAINS[name].views[1:])
-        text = self.class_features(self.classes, DOMAINS[name])
-        _, self.mean, self.weight = self.fit_head(torch.stack([whole, *others]), data.labels, text)
+        self.domain_number.fill_(list(DOMAINS).index(self.domain_of(whole)))
+        self.bind(self.classes)
+        others = (data.features(self.extractors[view], data.train())[0] for view in self.domain.views[1:])
+        described, text = torch.stack([whole, *others]), self.class_features(self.classes, self.domain)
+        pool = [self.described_for_test(batch.files) for batch in data.unlabelled()]
+        head = self.fit_head(described, data.labels, text, self.domain, torch.cat(pool) if pool else None)
+        self.text, self.mean, self.deviation, self.weight = text, head.scaling.mean, head.scaling.deviation, head.weight
         self.bind(self.classes)
 
     def domain_of(self, described: Tensor) -> str:
@@ -145,22 +139,27 @@ class Blend(Trainer):
         image = described[:, : self.clip.embed_dim].mean(dim=0)
         return max(DOMAINS, key=lambda name: float((self.signs()[name] @ image).max()))
 
-    def fit_head(self, described: Tensor, labels: Tensor, text: Tensor) -> Head:
-        """Fit what the zero-shot score lacks, from the [views, images, description] of the training images."""
-        views, mean = len(described), described.flatten(0, 1).mean(dim=0)
-        x, image = self.inputs(described.flatten(0, 1), mean)
-        x = F.pad(x, (0, 1), value=1)
-        missing = F.one_hot(labels.repeat(views), len(text)) - self.prior(image, text)
-        ridge = self.options.RIDGE * views * torch.eye(min(x.shape), device=x.device)
-        if len(x) < x.shape[1]:  # the dual form gives the same solution from a smaller system
-            return Head(text, mean, x.T @ torch.linalg.solve(x @ x.T + ridge, missing))
-        return Head(text, mean, torch.linalg.solve(x.T @ x + ridge, x.T @ missing))
+    def fit_head(
+        self, described: Tensor, labels: Tensor, text: Tensor, domain: Domain, unlabelled: Tensor | None = None
+    ) -> Head:
+        """Fit what the zero-shot score lacks, from the [views, images, description] of the training images.
 
-    def inputs(self, described: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
-        """The regression's input and the image feature, both with the training mean subtracted."""
-        groups = (described - mean).split(self.widths, dim=-1)
-        x = torch.cat([F.normalize(group, dim=-1) for group in groups], dim=-1) / len(groups) ** 0.5
-        return x, groups[0]
+        The `unlabelled` images are labelled by a first fit and by each other, and then join a second fit.
+        """
+        views, options = len(described), self.options
+        scaling = Scaling.fitted(described.flatten(0, 1), self.widths, self.groups_of(domain), options.STANDARDISE)
+        x, image = scaling(described.flatten(0, 1))
+        missing = F.one_hot(labels.repeat(views), len(text)) - self.prior(image, text)
+        weights = x.new_full([len(x)], 1 / views)
+        head = Head(text, scaling, ridge_regression(x, missing, weights, options.RIDGE))
+        if unlabelled is None:
+            return head
+        more, image = scaling(unlabelled)
+        scores = refine(self.scores(head, more, image), more, shots=len(labels) // len(text))
+        guessed = (PSEUDO_LABEL_SHARPNESS * scores / margin(scores)).softmax(dim=-1) - self.prior(image, text)
+        rows = (x, more), (missing, guessed), (weights, x.new_full([len(more)], options.UNLABELLED_WEIGHT))
+        x, missing, weights = map(torch.cat, rows)
+        return Head(text, scaling, ridge_regression(x, missing, weights, options.RIDGE))
 
     def prior(self, image: Tensor, text: Tensor) -> Tensor:
         options, cosines = self.options, image @ text.T
@@ -177,18 +176,16 @@ class Blend(Trainer):
     def episode_logits(self, episode: Episode) -> Tensor:
         support, (ways, shots) = episode.support.flatten(0, 1), episode.support.shape[:2]
         name = self.domain_of(support[:, VIEWS.index(View())])
-        views = [VIEWS.index(view) for view in DOMAINS[name].views]
+        domain, text = DOMAINS[name], self.text_of_every_domain()[name][episode.classes]
+        views = [VIEWS.index(view) for view in domain.views]
         labels = torch.arange(ways * shots, device=support.device) // shots
-        head = self.fit_head(
-            support[:, views].transpose(0, 1), labels, self.text_of_every_domain()[name][episode.classes]
-        )
+        head = self.fit_head(support[:, views].transpose(0, 1), labels, text, domain)
         queries = episode.queries[:, views[: self.options.TEST_VIEWS]].mean(dim=1)
-        return DOMAINS[name].sharpness * self.scores(head, *self.inputs(queries, head.mean))
+        return domain.sharpness * self.scores(head, *head.scaling(queries))
 
     def logits_and_features(self, images: Images) -> tuple[Tensor, Tensor]:
-        views = self.domain.views[: self.options.TEST_VIEWS]
-        x, image = self.inputs(torch.stack([self.extractors[view](images) for view in views]).mean(dim=0), self.mean)
-        fitted = self.domain.sharpness * self.scores(Head(self.fitted_text(), self.mean, self.weight), x, image)
+        x, image = self.head().scaling(self.described_for_test(images))
+        fitted = self.domain.sharpness * self.scores(self.head(), x, image)
         if self.classes == self.fitted_classes:
             return fitted, x
         # Zero-shot scores set the total probability of the fitted classes; the regression divides it among them.

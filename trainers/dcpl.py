@@ -6,7 +6,7 @@ from torch.nn import functional as F
 from yacs.config import CfgNode
 
 from domainclip.encoders import rsmae
-from domainclip.encoders.encoder import DomainEncoder
+from domainclip.encoders.encoder import load_encoder
 from domainclip.encoders.names import OF_THE_PAPER, encoder_name, find_weights, substitution_note
 from domainclip.engine import Role, Setting
 from domainclip.registry import TRAINERS
@@ -20,7 +20,7 @@ class DCPL(MaPLe):
     defaults = {
         "ENCODER": Setting(
             "auto",
-            "The domain encoder: `auto`, `paper`, `vit`, `vitae`, `medsam`, `dinov2` or a timm model.",
+            "The domain encoder: `auto`, `paper`, `vit`, `vitae`, `medsam`, `dinov2`, `clip` or a timm model.",
             Role.PRETRAINED,
             label="encoder",
             names_encoder=True,
@@ -63,7 +63,7 @@ class DCPL(MaPLe):
         self.encoder = self.meta_net = self.visual_net = None
         if options.VISUAL_CONTROL or options.LANGUAGE_CONTROL:
             weights = find_weights(options.ENCODER, self.cfg.DATASET.ROOT, options.ENCODER_WEIGHTS)
-            self.encoder = DomainEncoder(
+            self.encoder = load_encoder(
                 options.ENCODER, self.clip, weights, options.ENCODER_SIZE, options.ENCODER_FEATURE
             )
             self.facts["encoder"], self.frozen["encoder"] = self.encoder.name, self.encoder.fingerprint

@@ -52,13 +52,15 @@ class OTAT(Trainer):
         "ADAPTER_DROPOUT": Setting(0.0, "The dropout rate in an adapter's bottleneck.", at_least=0, below=1),
         "SHARED_ADAPTERS": Setting(False, "Use one adapter for both branches of an image block."),
         "PROTOTYPE_WEIGHT": Setting(
-            0.0, "In episodes, the weight per shot of a query's cosine with the support prototypes.", at_least=0
+            0.0, "The weight per shot of an image's cosine with the support prototypes in a prediction.", at_least=0
         ),
         "PREDICTION": Setting("sum", "The logits that predict.", choices=("sum", "cosine", "ot"), free_at_test=True),
     }
     recipe = "OTAT/vit_b16_ep50"
+    added_buffers = ("supported_prototypes",)
 
     bank: Tensor
+    supported_prototypes: Tensor
     supported_text: Tensor
 
     @classmethod
@@ -91,6 +93,7 @@ class OTAT(Trainer):
         # the text tokens that result from it.
         self.register_buffer("bank", torch.empty(0), persistent=False)
         self.register_buffer("supported_text", torch.empty(0))
+        self.register_buffer("supported_prototypes", torch.empty(0))
 
     def adapters(self, key: str, depth: int, width: int) -> nn.ModuleDict:
         options = self.options
@@ -143,6 +146,11 @@ class OTAT(Trainer):
     def finish(self, data: TrainingData) -> None:
         if self.cross_modal:
             self.supported_text = self.text_tokens(self.sentences, Support(self.encode_bank(data), self.shares))
+        if self.options.PROTOTYPE_WEIGHT:
+            features, labels = data.features(self.image_features, data.train())
+            members = F.one_hot(labels, len(self.classes)).float()
+            # Their length is the smallest class's number of shots, so that no class gains from its size.
+            self.supported_prototypes = members.sum(dim=0).min() * F.normalize(members.T @ features, dim=-1)  # eq. 23
 
     @cached_in_eval
     def test_text(self) -> Tensor:
@@ -151,7 +159,15 @@ class OTAT(Trainer):
         return self.text_tokens(self.sentences, support=None)
 
     def logits(self, images: Tensor) -> Tensor:
-        return self.predict(self.embed(images), self.test_text(), self.sentences)
+        image = self.embed(images)
+        logits = self.predict(image, self.test_text(), self.sentences)
+        if self.supported_prototypes.numel() and self.classes == self.supported_classes:
+            return logits + self.likeness(image, self.supported_prototypes)
+        return logits
+
+    def likeness(self, image: Tensor, prototypes: Tensor) -> Tensor:
+        """The logits of the support prototypes, whose length is the number of shots."""
+        return self.options.PROTOTYPE_WEIGHT * self.clip.logit_scale * image[:, 0] @ prototypes.T
 
     def image_features(self, images: Tensor) -> Tensor:
         """The adapted class token, which Figure 4 draws."""
@@ -171,9 +187,8 @@ class OTAT(Trainer):
         return self.text_tokens(sentences, Support(patches, shares)), sentences
 
     def episode_logits(self, episode: Episode) -> Tensor:
-        prototypes, shots = episode.support[:, :, 0].mean(dim=1), episode.support.shape[1]  # eq. 23
-        likeness = self.options.PROTOTYPE_WEIGHT * shots * self.clip.logits(episode.queries[:, 0], prototypes)
-        return self.predict(episode.queries, *self.episode_text(episode)) + likeness
+        prototypes = episode.support.shape[1] * F.normalize(episode.support[:, :, 0].mean(dim=1), dim=-1)  # eq. 23
+        return self.predict(episode.queries, *self.episode_text(episode)) + self.likeness(episode.queries, prototypes)
 
     def episode_loss(self, episode: Episode, labels: Tensor) -> dict[str, Tensor]:
         return self.loss_terms(episode.queries, *self.episode_text(episode), labels, episode.classes)

@@ -15,4 +15,5 @@ methods:
   CoCoOp: {trainer: CoCoOp}
   APPLeNet: {trainer: APPLeNet}
   CLIP-LoRA: {trainer: CLIP_LoRA}
+  2SFS: {trainer: TwoStage}
   Full fine-tuning: {trainer: FullFineTuning}

@@ -42,5 +42,5 @@ experiment() {
 sweep() {
     find_environment
     "$PYTHON" -P -m domainclip sweep --root "${DATA:-data}" --output-dir "${OUTPUT:-output}" \
-        ${LSDM:+--encoder "$LSDM"} "$@"
+        ${LSDM:+--encoder "$LSDM"} ${BACKBONE:+--backbone "$BACKBONE"} "$@"
 }

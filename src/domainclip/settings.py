@@ -15,9 +15,17 @@ RUN = {
 MODEL_AND_INPUT = {
     "MODEL.BACKBONE.NAME": Setting("ViT-B/16", "The CLIP model.", Role.PRETRAINED, label="backbone"),
     "MODEL.BACKBONE.WEIGHTS": Setting("", "A weights file for that architecture.", Role.LOCATION),
+    "MODEL.BACKBONE.ACTIVATION": Setting(
+        "auto", "The activation that those weights were trained with.", choices=("auto", "GELU", "QuickGELU")
+    ),
     "INPUT.SIZE": Setting((), "If given, it must be the backbone's input size.", Role.EXECUTION),
-    "INPUT.PIXEL_MEAN": Setting((), "If given, it must be the backbone's mean.", Role.EXECUTION),
-    "INPUT.PIXEL_STD": Setting((), "If given, it must be the backbone's standard deviation.", Role.EXECUTION),
+    "INPUT.PIXEL_MEAN": Setting((), "The mean that a weights file was trained with. By default, the backbone's."),
+    "INPUT.PIXEL_STD": Setting((), "The same for the standard deviation."),
+    "INPUT.RESIZE_MODE": Setting(
+        "auto",
+        "How an image is made square outside training: cropped, squashed or padded. `auto` is the backbone's way.",
+        choices=("auto", "shortest", "squash", "longest"),
+    ),
     "INPUT.INTERPOLATION": Setting("bicubic", "How images are resized.", choices=("bicubic", "bilinear", "nearest")),
     "INPUT.TRANSFORMS": Setting((), "Any of `random_resized_crop`, `random_flip` and `random_quarter_turn`."),
     "INPUT.RRCROP_SCALE": Setting((0.08, 1.0), "The minimum and maximum share of the area in a random crop."),
@@ -62,6 +70,7 @@ LISTING_AND_SPLIT = {
         0, "A class gives images to validation and test only once it has this many to train on.", at_least=0
     ),
     "DATASET.MOST_TEST_IMAGES": Setting(0, "Test on at most this many images per class; 0 takes all.", at_least=0),
+    "DATASET.MOST_UNLABELLED": Setting(2000, "`fit` learns from at most this many unlabelled images.", at_least=1),
     "DATASET.TEST_ON_ALL": Setting(False, 'Test on every image, as in DCPL\'s "v2" data sets.', scope=Scope.RUN),
     "EPISODES.WAYS": Setting(0, "Classes per episode. 0 scores all classes at once, without episodes.", at_least=0),
 }
@@ -93,6 +102,9 @@ OPTIMIZATION = {
         choices=("cosine", "cosine_per_step", "single_step", "multi_step"),
     ),
     "OPTIM.MIN_LR": Setting(0.0, "The rate at which a cosine schedule ends.", at_least=0),
+    "OPTIM.RESTART_AT": Setting(
+        0.0, "If above 0, the share of the steps after which the schedule starts again.", at_least=0, below=1
+    ),
     "OPTIM.STEPSIZE": Setting((-1,), "The period of `single_step`, or the epochs of `multi_step`."),
     "OPTIM.GAMMA": Setting(0.1, "The factor by which those two schedules lower the rate."),
     "OPTIM.WARMUP_EPOCH": Setting(-1, "The number of warm-up epochs, if above 0."),

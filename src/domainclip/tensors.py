@@ -62,10 +62,12 @@ class WithoutRandomValues(TorchFunctionMode):
     """Leaves new parameters unset, for a model that is about to be loaded strictly. Drawing them takes seconds."""
 
     _DRAWS = (nn.init.uniform_, nn.init.normal_, nn.init.kaiming_uniform_, Tensor.uniform_, Tensor.normal_)
+    _TRUNCATION = (Tensor.erfinv_, Tensor.mul_, Tensor.add_, Tensor.clamp_)  # the further steps of timm's draws
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in self._DRAWS and isinstance(target := args[0] if args else kwargs["tensor"], nn.Parameter):
+        is_draw = func in self._DRAWS or func in self._TRUNCATION
+        if is_draw and isinstance(target := args[0] if args else kwargs["tensor"], nn.Parameter):
             return target
         return func(*args, **kwargs)
 
@@ -145,7 +147,11 @@ def _cause_in_archive(path: Path) -> str | None:
 
 def load_strictly(module: nn.Module, state: Mapping[str, Tensor], problem: str) -> None:
     """Load every tensor, or raise `problem` followed by the first few that do not fit."""
-    expected = module.state_dict()
+    require_fit(module.state_dict(), state, problem)
+    module.load_state_dict(state)
+
+
+def require_fit(expected: Mapping[str, Tensor], state: Mapping[str, Tensor], problem: str) -> None:
     misfits = [f"{key} is missing" for key in expected if key not in state]
     for key, value in state.items():
         if key not in expected or not isinstance(value, Tensor):
@@ -155,7 +161,6 @@ def load_strictly(module: nn.Module, state: Mapping[str, Tensor], problem: str) 
     if misfits:
         more = f", and {len(misfits) - 4} more" if len(misfits) > 4 else ""
         raise DomainClipError(f"{problem}: {', '.join(misfits[:4])}{more}.")
-    module.load_state_dict(state)
 
 
 def fingerprint(state: Mapping[str, Tensor]) -> str:

@@ -19,10 +19,12 @@ from domainclip.engine.spec import RunSpec
 from domainclip.errors import require
 from domainclip.files import write_text
 from domainclip.inference.model import Model
+from domainclip.inference.sources import Images, single_images
 from domainclip.registry import TRAINERS
 from domainclip.settings import GENERAL
 
 DEFAULT_TRAINER, BASELINE = "Blend", "ZeroshotCLIP"
+DEFAULT_RECIPE = "Blend/siglip2"
 SHOTS, LEAST_SHOTS, MOST_HELD_OUT = 32, 8, 50  # images per class
 
 
@@ -31,7 +33,9 @@ def fit(
     labels: Iterable[Any] | None = None,
     groups: Iterable[Any] | None = None,
     *,
+    unlabelled: Images | None = None,
     trainer: str | None = None,
+    backbone: str | None = None,
     shots: int | None = None,
     seed: int = 0,
     out: str | Path | None = None,
@@ -44,7 +48,9 @@ def fit(
             arrays of height x width (x bands).
         labels: the class of each image, for images only. CLIP reads these, so names work better than numbers.
         groups: the patient or scene of each image. A group is never divided between training and testing.
+        unlabelled: further images of the same kind to learn from: files, folders, PIL images or arrays.
         trainer: the method. The default is Blend.
+        backbone: the pretrained model, such as "BiomedCLIP". The default is SigLIP2 for Blend, and otherwise ViT-B/16.
         shots: training images per class. By default up to 32 are used.
         seed: decides which images those are.
         out: a new folder for the model. Without it, nothing is left on disk until `Model.save` is called.
@@ -56,6 +62,8 @@ def fit(
     require(shots is None or shots >= 1, f"shots is {shots}, but must be at least 1.")
     method = TRAINERS.get(trainer or DEFAULT_TRAINER)
     own = {"TRAINER.NAME": method.__name__, "SEED": seed, **_holding_out(shots, method.chooses_on_validation)}
+    if backbone:
+        own["MODEL.BACKBONE.NAME"] = backbone
     listing = None
     if isinstance(data, str | os.PathLike):
         require(labels is None and groups is None, f"{data} has its own labels and groups, so give none beside it.")
@@ -68,8 +76,10 @@ def fit(
     with folder_or_temporary(out) as folder:
         is_empty = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
         require(is_empty or RunFolder(folder).identity.exists(), f"{folder} holds other files. Choose a new folder.")
-        spec = RunSpec({**own, "OUTPUT_DIR": folder, **(settings or {})}, dataset_config="custom")
-        run = launch(spec, listing, needs_test=False)
+        recipe = DEFAULT_RECIPE if method.__name__ == DEFAULT_TRAINER else ""
+        spec = RunSpec({**own, "OUTPUT_DIR": folder, **(settings or {})}, "custom", recipe)
+        pool = None if unlabelled is None else single_images(unlabelled)
+        run = launch(spec, listing, needs_test=False, unlabelled=pool)
         model = Model.of_run(run)
         model.zero_shot_accuracy = _zero_shot_accuracy(run, run.evaluation) if run.evaluation else None
         model.summary = _summary(run, model.zero_shot_accuracy)
@@ -116,8 +126,9 @@ def _why_untested(run: Run) -> str:
 
 def _summary(run: Run, zero_shot_accuracy: float | None) -> str:
     trainer, split, evaluation = run.learner.trainer, run.learner.split, run.evaluation
+    pool = f" and {len(split.unlabelled):,} unlabelled ones" if split.unlabelled else ""
     lines = [
-        f"{run.cfg.TRAINER.NAME} on CLIP {trainer.clip.name}, fitted to {len(split.train):,} images.",
+        f"{run.cfg.TRAINER.NAME} on {trainer.clip.name}, fitted to {len(split.train):,} images{pool}.",
         *(f"{name.capitalize()}: {value}" for name, value in trainer.facts.items()),
         f"Classes: {', '.join(split.labels)}",
     ]

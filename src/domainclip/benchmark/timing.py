@@ -74,10 +74,11 @@ def machine(settings: Mapping[str, str]) -> Any:
     tower_rate = None
     if tower.standard:
         images = torch.randn(256 if precision.device.type == "cuda" else 16, 3, *tower.size, device=precision.device)
-        tokens, width = len(tower.visual.positional_embedding), tower.width
+        tokens, width = tower.family.prefix + tower.family.patches, tower.width
         block = 24 * tokens * width**2 + 4 * tokens**2 * width
-        # The last block computes little more than the keys and values, so only those operations are counted.
-        operations = (tower.depth - 1) * block + 6 * tokens * width**2 + 2 * images[0].numel() * width
+        # Where one token is pooled, the last block computes little more than the keys and values.
+        last = 6 * tokens * width**2 if tower.family.pools_first_token else block
+        operations = (tower.depth - 1) * block + last + 2 * images[0].numel() * width
         tower_rate = len(images) * operations / median(_repeat(lambda: tower(images))) / 1e9
     is_gpu = precision.device.type == "cuda"
     return {

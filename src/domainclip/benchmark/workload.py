@@ -14,7 +14,7 @@ from timm.models._hub import save_for_hf
 
 from domainclip import log
 from domainclip.clip import Clip
-from domainclip.clip.loading import architecture_of
+from domainclip.clip.named import architecture_of
 from domainclip.data.splits import Sample, Split
 from domainclip.errors import DomainClipError, require
 from domainclip.precision import Precision

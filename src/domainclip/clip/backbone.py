@@ -1,48 +1,83 @@
 """A CLIP by name: open_clip loads the weights and the tokenizer, and the towers run them."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from domainclip.clip.image import ImageTower
-from domainclip.clip.loading import load_backbone
+from domainclip.clip.loading import Loaded, load_backbone
 from domainclip.clip.plain import PlainImageTower, PlainTextTower
 from domainclip.clip.text import TextTower
+from domainclip.clip.tokenizer import load_tokenizer
+from domainclip.clip.traits import Traits, traits_of
 from domainclip.features import Extractor, FeatureCache, Images, pixels_of
 from domainclip.precision import Precision
-from domainclip.tensors import fingerprint
 
 
 class Clip:
     """The backbone. It is no `nn.Module`, so that it stays out of a trainer's saved values."""
 
     def __init__(
-        self, name: str, model: Any, tokenizer: Any, precision: Precision, plain: bool = False, frozen: bool = True
+        self, name: str, loaded: Loaded, precision: Precision, plain: bool = False, frozen: bool = True
     ) -> None:
         self.name = name
         self.precision = precision
         self.plain, self.frozen = plain, frozen
-        self.fingerprint = fingerprint(model.state_dict())
+        model, self.fingerprint, self._text_weights = loaded
+        self._model = model.eval().requires_grad_(not frozen)
         self.logit_scale = float(model.logit_scale.detach().exp())
         self.embed_dim: int = model.embed_dim
-        self.model = model.eval().requires_grad_(not frozen).to(precision.device)
-        self.image = (PlainImageTower if plain else ImageTower)(name, model, precision)
-        self.text = (PlainTextTower if plain else TextTower)(name, model, precision, tokenizer)
-        self.traits = _traits(model)
+        self.traits = traits_of(model)
         """What decides the features besides the weights. A saved model opens only with the same."""
+        model.visual.to(precision.device)
+        self.image = (PlainImageTower if plain else ImageTower)(name, model, precision)
         if not plain:
             self.image.take_over_blocks(frozen)
-            self.text.take_over_blocks(frozen)
-        self.image.without_additions = self.cached(self.image.without_additions)
+        self._uncached = self.image.without_additions
+        self.image.without_additions = self.cached(self._uncached)
 
     @classmethod
-    def load(cls, name: str, precision: Precision, weights: str = "", plain: bool = False, frozen: bool = True) -> Self:
-        """`name` is one of OpenAI's, an open_clip hub name or folder, or an architecture for `weights`."""
-        model, tokenizer = load_backbone(name, weights)
-        return cls(name, model, tokenizer, precision, plain, frozen)
+    def load(
+        cls,
+        name: str,
+        precision: Precision,
+        weights: str = "",
+        plain: bool = False,
+        frozen: bool = True,
+        traits: Traits | None = None,
+    ) -> Self:
+        """`name` is a named backbone, an open_clip hub name or folder, or an architecture for `weights`.
+
+        `traits` take the place of the backbone's own activation and preprocessing.
+        """
+        return cls(name, load_backbone(name, weights, traits or {}), precision, plain, frozen)
+
+    @cached_property
+    def model(self) -> Any:
+        """The whole open_clip model. Unless it is tuned or plain, the towers have taken its blocks' matrices."""
+        self._model.load_state_dict(self._text_weights, strict=False)
+        self._text_weights.clear()
+        return self._model.to(self.precision.device)
+
+    @cached_property
+    def text(self) -> TextTower:
+        """The text tower, whose weights and tokenizer are read only when it is first used."""
+        with torch.inference_mode(False):
+            kind = PlainTextTower if self.plain else TextTower
+            tower = kind(self.name, self.model, self.precision, load_tokenizer(self.name))
+            if not self.plain:
+                tower.take_over_blocks(self.frozen)
+        return tower
+
+    def tuned_norms(self) -> nn.ModuleList:
+        """Make every layer norm trainable, for a method to keep as its own. The matrices stay in their fast form."""
+        self.frozen = False
+        self.image.without_additions = self.cached(self._uncached)
+        return nn.ModuleList(own for own in self.model.modules() if isinstance(own, nn.LayerNorm)).requires_grad_()
 
     def cached(self, extract: Extractor, weights: str = "") -> Callable[[Images], Tensor]:
         """Put a frozen function of images behind the feature cache.
@@ -62,17 +97,3 @@ class Clip:
         """Scaled cosines of [images, embedding] with [classes, embedding] or [images, classes, embedding]."""
         image, text = F.normalize(image_features, dim=-1), F.normalize(text_features, dim=-1)
         return self.logit_scale * (image[:, None] @ text.mT)[:, 0]
-
-
-def _traits(model: Any) -> dict[str, Any]:
-    modules, preprocessing = list(model.modules()), model.visual.preprocess_cfg
-    return {
-        "the backbone's activation": "QuickGELU"
-        if any("QuickGELU" in type(module).__name__ for module in modules)
-        else "GELU",
-        "the backbone's attention heads": sorted(
-            {module.num_heads for module in modules if hasattr(module, "num_heads")}
-        ),
-        "the backbone's pixel mean": [round(value, 6) for value in preprocessing["mean"]],
-        "the backbone's pixel standard deviation": [round(value, 6) for value in preprocessing["std"]],
-    }

@@ -1,21 +1,27 @@
 """The image tower."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from itertools import islice
 from typing import Any
 
 import torch
-from open_clip.transformer import VisionTransformer
 from timm.layers import to_2tuple
 from torch import Tensor
 from torch.nn import functional as F
 
-from domainclip.clip.block import Branches, are_standard
+from domainclip.clip.block import Branches
+from domainclip.clip.image_families import ImageFamily, image_family
 from domainclip.clip.tower import Tower
 from domainclip.features import Images, pixels_of
 from domainclip.precision import Precision
 
+_USUAL_PATCH = 16  # sizes the passes of a tower that has no patches
 
-class ImageTower(Tower):
+
+class ImageTower(Tower[ImageFamily]):
     """Takes normalised images [batch, 3, height, width] and returns float32 features, not of unit length.
 
     `prompts[i]` is [tokens, width]. The first is appended to the patches, and each further one overwrites
@@ -27,13 +33,8 @@ class ImageTower(Tower):
 
     def __init__(self, name: str, model: Any, precision: Precision) -> None:
         self.visual = visual = model.visual
-        standard = (
-            type(visual) is VisionTransformer
-            and visual.attn_pool is None
-            and visual.pool_type == "tok"
-            and are_standard(visual.transformer.resblocks)
-        )
-        super().__init__(name, model, precision, visual, standard)
+        super().__init__(name, model, precision, image_family(visual, precision))
+        self.resize_mode: str = visual.preprocess_cfg["resize_mode"]
         self.size: tuple[int, int] = to_2tuple(visual.image_size)
         self.mean = tuple(visual.preprocess_cfg["mean"])
         self.std = tuple(visual.preprocess_cfg["std"])
@@ -51,7 +52,7 @@ class ImageTower(Tower):
         return images * self._std + self._mean
 
     def __call__(self, images: Images, prompts: Sequence[Tensor] = (), branches: Sequence[Branches] = ()) -> Tensor:
-        """The projected class token, [batch, embedding]."""
+        """The features, [batch, embedding]."""
         if prompts or branches:
             return self._features(pixels_of(images), prompts, branches)
         return self.without_additions(images)
@@ -60,65 +61,103 @@ class ImageTower(Tower):
         if not self.standard and not prompts and not branches:
             with self.precision.autocast():
                 return self.model.encode_image(images).float()
-        parts = [self._run(part, prompts, branches, class_token_only=True) for part in self.passes(images)]
-        return self._project(torch.cat(parts)[:, 0])
+        first_only = self.family.pools_first_token
+        parts = (_last(self._run(part, prompts, branches, first_only)) for part in self.passes(images))
+        return torch.cat([self.family.pooled(part) for part in parts])
 
     def tokens(self, images: Tensor, prompts: Sequence[Tensor] = (), branches: Sequence[Branches] = ()) -> Tensor:
-        """The projected class token and patch tokens, [batch, 1 + patches, embedding]."""
-        parts = [self._run(part, prompts, branches) for part in self.passes(images)]
-        return torch.cat([self._project(part[:, : self._length]) for part in parts])
+        """The features and then the patch tokens in the same space, [batch, 1 + patches, embedding]."""
+        family, parts = self.family, (_last(self._run(part, prompts, branches)) for part in self.passes(images))
+        pairs = ((family.pooled(part)[:, None], family.projected(part[:, family.prefix :])) for part in parts)
+        return torch.cat([torch.cat(pair, dim=1) for pair in pairs])
 
     def with_block_outputs(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The projected class token, and what each block puts out as [batch, 1 + patches, width]."""
-        self.require_standard()
-        outputs: list[Tensor] = []
-        return self._project(self._run(images, (), (), outputs=outputs)[:, 0]), outputs
+        """The features, and what each block puts out as [batch, tokens, width]. Any class token comes first."""
+        outputs = list(self._run(images))
+        return self.family.pooled(outputs[-1]), outputs
+
+    def with_patches(self, images: Tensor, depths: Sequence[Fraction]) -> tuple[Tensor, list[Tensor]]:
+        """The features, and the normalised patch tokens after each share of the depth, [batch, rows, columns, width].
+
+        This works with any tower. In a convolutional one, the stages take the place of the blocks.
+        """
+        if self.standard:
+            features, outputs = self.with_block_outputs(images)
+            stages = [self._grid(output) for output in outputs]
+        else:
+            with self.precision.autocast():
+                found = self.visual.forward_intermediates(images)
+            features = found["image_features"].float()
+            stages = [stage.movedim(1, -1) for stage in found["image_intermediates"]]
+        return features, [_normalised(stages[_index_at(depth, len(stages))]) for depth in depths]
+
+    def widths_at(self, depths: Sequence[Fraction]) -> list[int]:
+        """The widths of the tokens that `with_patches` gives."""
+        if self.standard:
+            return [self.width] * len(depths)
+        blank = torch.zeros(1, 3, *self.size, device=self.precision.device)
+        return [patches.shape[-1] for patches in self.with_patches(blank, depths)[1]]
+
+    def mean_patch(self, images: Tensor, depth: Fraction) -> Tensor:
+        """The mean of the tokens that `with_patches` gives at one depth. The later blocks are not run."""
+        output = next(islice(self._run(images), _index_at(depth, self.depth), None))
+        return _normalised(self._grid(output)).mean(dim=(1, 2))
+
+    def _grid(self, stream: Tensor) -> Tensor:
+        rows = self.size[0] // self.family.patch_embedding.kernel_size[0]
+        return stream[:, self.family.prefix :].unflatten(1, (rows, -1))
 
     def passes(self, images: Tensor) -> Sequence[Tensor]:
         """Split a batch into parts of the size that runs fastest on this device."""
-        return images.split(self.precision.items_per_pass(self._length))
+        tokens = self._length if self.standard else math.prod(self.size) // _USUAL_PATCH**2
+        return images.split(self.precision.items_per_pass(max(1, tokens)))
 
     @property
     def _length(self) -> int:
-        self.require_standard()
-        return len(self.visual.positional_embedding)
-
-    def _project(self, stream: Tensor) -> Tensor:
-        return self.visual.ln_post(stream) @ self.visual.proj
+        return self.family.prefix + self.family.patches
 
     def _run(
         self,
         images: Tensor,
-        prompts: Sequence[Tensor],
-        branches: Sequence[Branches],
-        class_token_only: bool = False,
-        outputs: list[Tensor] | None = None,
-    ) -> Tensor:
-        stream = self._embed(images)
+        prompts: Sequence[Tensor] = (),
+        branches: Sequence[Branches] = (),
+        first_token_only: bool = False,
+    ) -> Iterator[Tensor]:
+        """Yield each block's output without the prompt. The last block may compute only the token that is pooled."""
+        stream = self.family.with_positions(self._embed(images))
         if prompts:
             stream = self._with_prompt(stream, prompts[0])
-        stream = self.visual.ln_pre(stream)
+        stream = self.family.first_norm(stream)
         for block, prompt, added in self._with_additions(prompts, branches):
             if prompt is not None:
                 stream = self._with_prompt(stream, prompt)
-            read = _class_token if class_token_only and block is self.blocks[-1] else None
-            stream = block(stream, added, read=read)
-            if outputs is not None:
-                outputs.append(stream)
-        return stream
+            stream = block(stream, added, read=_first_token if first_token_only and block is self.blocks[-1] else None)
+            yield stream[:, : self._length]
 
     def _with_prompt(self, stream: Tensor, prompt: Tensor) -> Tensor:
         return torch.cat([stream[:, : self._length], prompt.expand(len(stream), -1, -1)], dim=1)
 
     def _embed(self, images: Tensor) -> Tensor:
         # A convolution whose stride is its kernel is one matrix product, which is faster on every device.
-        dtype, (height, width) = self.precision.dtype, self.visual.patch_size
+        dtype, convolution = self.precision.dtype, self.family.patch_embedding
+        height, width = convolution.kernel_size
         patches = images.to(dtype).unfold(2, height, height).unfold(3, width, width)
         patches = patches.permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(1, 2)
-        embedded = F.linear(patches, self.visual.conv1.weight.flatten(1).to(dtype))
-        class_token = self.visual.class_embedding.expand(len(images), 1, -1)
-        return torch.cat([class_token, embedded], dim=1) + self.visual.positional_embedding
+        bias = None if convolution.bias is None else convolution.bias.to(dtype)
+        return F.linear(patches, convolution.weight.flatten(1).to(dtype), bias)
 
 
-def _class_token(stream: Tensor) -> Tensor:
+def _last(outputs: Iterator[Tensor]) -> Tensor:
+    return deque(outputs, maxlen=1)[0]
+
+
+def _index_at(depth: Fraction, count: int) -> int:
+    return max(0, int(depth * count) - 1)
+
+
+def _normalised(patches: Tensor) -> Tensor:
+    return F.layer_norm(patches.float(), patches.shape[-1:])
+
+
+def _first_token(stream: Tensor) -> Tensor:
     return stream[:, :1]

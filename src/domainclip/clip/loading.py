@@ -1,54 +1,70 @@
-"""Building a backbone's open_clip model and tokenizer from its name and, if one is given, its weights file."""
+"""Building a backbone's open_clip model from its name and, if one is given, its weights file."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import open_clip
 from open_clip.model import convert_to_custom_text_state_dict
+from open_clip.pretrained import download_pretrained_from_hf
 
 from domainclip import log
+from domainclip.cache import Cache
 from domainclip.checkpoints import State, read_state
+from domainclip.clip.named import BACKBONES, architecture_of, is_bare
+from domainclip.clip.traits import Traits, open_clip_arguments
+from domainclip.data.digests import content_digests
+from domainclip.data.extras import needs_extra
 from domainclip.errors import DomainClipError, require
-from domainclip.tensors import WithoutRandomValues, load_strictly, require_readable_folder
+from domainclip.tensors import WithoutRandomValues, fingerprint, require_fit, require_readable_folder
 
-OPENAI_NAMES = ("ViT-B/16", "ViT-B/32", "ViT-L/14", "RN50", "RN101")
 # OpenAI's files hold three sizes beside the weights, and older BERT towers saved their positions.
 _NOT_WEIGHTS = ("input_resolution", "context_length", "vocab_size", "text.transformer.embeddings.position_ids")
 _OF_TRANSFORMERS = (
     "is in the format of Hugging Face's transformers, which is not read. Give the same model in open_clip's format, "
-    f"which has an open_clip_config.json, or for one of OpenAI's its name: {', '.join(OPENAI_NAMES)}."
+    f"which has an open_clip_config.json, or one of these names: {', '.join(BACKBONES)}."
 )
 
 
-def architecture_of(name: str) -> str:
-    return f"{name.replace('/', '-')}-quickgelu" if name in OPENAI_NAMES else name
+class Loaded(NamedTuple):
+    model: Any
+    fingerprint: str
+    text_weights: State
+    """What is still to be copied into the model. Many predictions need no text tower, which is the larger one."""
 
 
-def load_backbone(name: str, weights: str) -> tuple[Any, Any]:
-    """The model and its tokenizer."""
+def load_backbone(name: str, weights: str, stated: Traits) -> Loaded:
+    setting, architecture = f"MODEL.BACKBONE.NAME {name!r}", architecture_of(name)
+    if is_bare(name):
+        require(
+            name in open_clip.list_models(),
+            f"{setting} is unknown. Give one of {', '.join(BACKBONES)}, hf-hub:<repository>, "
+            "local-dir:<folder>, or an open_clip architecture together with MODEL.BACKBONE.WEIGHTS.",
+        )
+        require(weights, f"{setting} is only an architecture. Give its weights file in MODEL.BACKBONE.WEIGHTS.")
+    if name in BACKBONES and (extra := BACKBONES[name].extra):
+        with needs_extra(extra, setting):
+            import_module(extra)
+    with naming_failures(name), WithoutRandomValues():
+        if weights:
+            return _from_file(name, Path(weights).expanduser(), "MODEL.BACKBONE.WEIGHTS", stated)
+        if own := BACKBONES.get(name):
+            return _from_file(name, Path(download_pretrained_from_hf(own.repository, own.file)), setting, stated)
+        model = open_clip.create_model(architecture, require_pretrained=True, **open_clip_arguments(name, stated))
+        return Loaded(model, fingerprint(model.state_dict()), {})
+
+
+@contextmanager
+def naming_failures(name: str) -> Iterator[None]:
+    """Turn the errors of the several libraries below open_clip into one that names the backbone."""
     setting = f"MODEL.BACKBONE.NAME {name!r}"
-    has_own_weights = name.startswith(("hf-hub:", "local-dir:"))
-    architecture = architecture_of(name)
-    require(
-        has_own_weights or architecture in open_clip.list_models(),
-        f"{setting} is unknown. Give one of {', '.join(OPENAI_NAMES)}, hf-hub:<repository>, "
-        "local-dir:<folder>, or an open_clip architecture together with MODEL.BACKBONE.WEIGHTS.",
-    )
-    require(
-        has_own_weights or weights or name in OPENAI_NAMES,
-        f"{setting} is only an architecture. Give its weights file in MODEL.BACKBONE.WEIGHTS.",
-    )
     try:
-        with WithoutRandomValues():
-            if weights:
-                model = _from_file(architecture, Path(weights).expanduser())
-            else:
-                tag = None if has_own_weights else "openai"
-                model = open_clip.create_model(architecture, tag, require_pretrained=True)
-        return model, open_clip.get_tokenizer(architecture)
+        yield
     except DomainClipError:
         raise
-    except Exception as error:  # open_clip passes on the errors of several libraries
+    except Exception as error:
         if name.startswith("local-dir:"):
             folder = Path(name.removeprefix("local-dir:"))
             require(not _is_of_transformers(folder), f"{setting} {_OF_TRANSFORMERS}")
@@ -60,19 +76,34 @@ def _is_of_transformers(folder: Path) -> bool:
     return (folder / "config.json").is_file() and not (folder / "open_clip_config.json").exists()
 
 
-def _from_file(architecture: str, path: Path) -> Any:
-    setting = f"MODEL.BACKBONE.WEIGHTS {path}"
+def _from_file(name: str, path: Path, setting: str, stated: Traits) -> Loaded:
+    source, architecture = f"{setting} {path}", architecture_of(name)
     if _is_of_transformers(path.parent if path.name == "config.json" else path):
-        raise DomainClipError(f"{setting} {_OF_TRANSFORMERS}")
+        raise DomainClipError(f"{source} {_OF_TRANSFORMERS}")
     try:
         state = read_state(path)
     except DomainClipError as error:
-        raise DomainClipError(f"MODEL.BACKBONE.WEIGHTS: {error}") from error
-    require(not any(key.startswith("vision_model.") for key in state), f"{setting} {_OF_TRANSFORMERS}")
+        raise DomainClipError(f"{setting}: {error}") from error
+    require(not any(key.startswith("vision_model.") for key in state), f"{source} {_OF_TRANSFORMERS}")
+    arguments = open_clip_arguments(name, stated)
     with log.silenced("open_clip.factory"):  # it would warn of random weights
-        model = open_clip.create_model(architecture, load_weights=False, pretrained_text=False)
-    load_strictly(model, _in_layout_of(model.state_dict(), state), f"{setting} does not fit {architecture}")
-    return model
+        model = open_clip.create_model(architecture, load_weights=False, pretrained_text=False, **arguments)
+    expected = model.state_dict()
+    state = _in_layout_of(expected, state)
+    require_fit(expected, state, f"{source} does not fit {architecture}")
+    of_text = {key: value for key, value in state.items() if not key.startswith(("visual.", "logit_"))}
+    model.load_state_dict({key: value for key, value in state.items() if key not in of_text}, strict=False)
+    return Loaded(model, _fingerprint_of_file(path, state, expected), of_text)
+
+
+def _fingerprint_of_file(path: Path, state: State, expected: State) -> str:
+    """That of the weights as the model holds them. It is remembered, so that the whole file is read only once."""
+    cache, (key,) = Cache("fingerprint"), content_digests(path.absolute(), [str(path.absolute())])
+    if known := cache.read([key]):
+        return known[key].decode()
+    digest = fingerprint({name: value.to(expected[name].dtype) for name, value in state.items()})
+    cache.write({key: digest.encode()})
+    return digest
 
 
 def _in_layout_of(expected: State, state: State) -> State:

@@ -4,17 +4,17 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from open_clip import CLIP, SimpleTokenizer
 from torch import Tensor, nn
 
-from domainclip.clip.block import Branches, are_standard
-from domainclip.clip.sentences import Layout, Part, Sentences, Slots
+from domainclip.clip.block import Branches
+from domainclip.clip.sentences import Layout, Part, Reading, Sentences, Slots
+from domainclip.clip.text_families import TextFamily, text_family
 from domainclip.clip.tower import Tower
 from domainclip.errors import require
 from domainclip.precision import Precision
 
 
-class TextTower(Tower):
+class TextTower(Tower[TextFamily]):
     """Takes the classes' sentences and returns float32 features, not of unit length.
 
     `prompts[i]` is [rows, width] and fills the sentences' slots: the first as word embeddings, each further
@@ -25,15 +25,7 @@ class TextTower(Tower):
     kind = "text"
 
     def __init__(self, name: str, model: Any, precision: Precision, tokenizer: Any) -> None:
-        standard = (
-            type(model) is CLIP
-            and type(tokenizer) is SimpleTokenizer
-            and model.text_pool_type == "argmax"
-            and model.attn_mask is not None
-            and isinstance(model.text_projection, nn.Parameter)
-            and are_standard(model.transformer.resblocks)
-        )
-        super().__init__(name, model, precision, model, standard)
+        super().__init__(name, model, precision, text_family(model, tokenizer))
         self.tokenizer = tokenizer
 
     def fill(self, template: str, classes: Iterable[str]) -> Sentences:
@@ -41,23 +33,26 @@ class TextTower(Tower):
         require("{}" in template, f"The TEMPLATE {template!r} has no {{}} for the class name.")
         texts = [template.replace("{}", name) for name in classes]
         if not self.standard:
-            return Sentences(self.tokenizer(texts).tolist(), self.precision)
+            ids = self.tokenizer(texts)
+            return Sentences(ids.tolist(), self.precision, Reading(ids.shape[1], 0, False, True, None))
         return self.sentences([text] for text in texts)
 
     def sentences(self, parts_of_classes: Iterable[Sequence[Part]]) -> Sentences:
         """The sentences made of words, slots for a prompt, and token ids."""
-        self.require_standard()
-        sentences, limit = [], self.model.context_length
+        sentences, reading = [], self.family.reading
+        *start, end = self.tokenizer.encode("", add_special_tokens=True)
         for parts in parts_of_classes:
-            ids = [token for part in parts for token in self._ids(part)]
+            ids: list[int] = []
+            for part in parts:
+                ids += self._ids(part, is_first=not ids)
+            sentences.append(ids := [*start, *ids, end])
             words = " ".join(part for part in parts if isinstance(part, str))
             require(
-                len(ids) + 2 <= limit,
-                f"The sentence {words[:200]!r} takes {len(ids) + 2} tokens with its context, and CLIP reads "
-                f"{limit}. Shorten the class name or the context.",
+                len(ids) <= reading.context_length,
+                f"The sentence {words[:200]!r} takes {len(ids)} tokens with its context, and the text tower reads "
+                f"{reading.context_length}. Shorten the class name or the context.",
             )
-            sentences.append([self.tokenizer.sot_token_id, *ids, self.tokenizer.eot_token_id])
-        return Sentences(sentences, self.precision)
+        return Sentences(sentences, self.precision, reading)
 
     def context(self, length: int, phrase: str = "") -> tuple[nn.Parameter, list[int]]:
         """Create a learnable prompt of `length` tokens, and return it with the token ids of the rest of `phrase`.
@@ -68,28 +63,34 @@ class TextTower(Tower):
         noise = 0.02 * torch.randn(length, self.width)
         if not phrase:
             return nn.Parameter(noise), []
-        ids = self._ids(phrase.replace("_", " "))
+        ids = self._ids(phrase.replace("_", " "), is_first=True)
         require(len(ids) >= length, f"CTX_INIT {phrase!r} has {len(ids)} tokens, fewer than N_CTX {length}.")
-        return nn.Parameter(self.model.token_embedding.weight[ids[:length]].cpu()), ids[length:]
+        return nn.Parameter(self.family.word_embedding.weight[ids[:length]].cpu()), ids[length:]
 
     def __call__(
         self, sentences: Sentences, prompts: Sequence[Tensor] = (), branches: Sequence[Branches] = ()
     ) -> Tensor:
-        """The projected end tokens, [classes, embedding]."""
+        """The features, [classes, embedding]."""
         if not self.standard and not prompts and not branches:
             with self.precision.autocast():
-                ids = torch.tensor(sentences.ids, device=self.precision.device)
-                return self.model.encode_text(ids).float()
+                return self.model.encode_text(sentences.padded.ids).float()
         return self._encode(sentences, prompts, branches, ends_only=True)
 
     def tokens(self, sentences: Sentences, prompts: Sequence[Tensor] = (), branches: Sequence[Branches] = ()) -> Tensor:
-        """All projected tokens, [classes, longest, embedding]. Those past `sentences.lengths` mean nothing."""
+        """All projected tokens, [classes, longest, embedding]. Those past `sentences.lengths` mean nothing.
+
+        A sentence's last token is its feature, wherever in the sentence the backbone pools.
+        """
         return self._encode(sentences, prompts, branches, ends_only=False)
 
-    def _ids(self, part: Part) -> list[int]:
+    def _ids(self, part: Part, is_first: bool) -> list[int]:
         if isinstance(part, Slots):
             return [-1 - row for row in range(part.first, part.first + part.length)]
-        return self.tokenizer.encode(part) if isinstance(part, str) else part
+        if not isinstance(part, str):
+            return part
+        # SentencePiece has other tokens for a word that follows a space.
+        before = "" if is_first else "a "
+        return self.tokenizer.encode(before + part)[len(self.tokenizer.encode(before)) :]
 
     def _encode(
         self, sentences: Sentences, prompts: Sequence[Tensor], branches: Sequence[Branches], ends_only: bool
@@ -102,7 +103,7 @@ class TextTower(Tower):
         for start in range(0, images or 1, size):
             own = [prompt[start : start + size] if prompt.ndim == 3 else prompt[None] for prompt in prompts]
             stream = self._run(sentences, own, branches, ends_only)
-            parts.append(self.model.ln_final(stream) @ self.model.text_projection)
+            parts.append(self.family.projected(stream))
         return torch.cat(parts) if images else parts[0][0]
 
     def _images_per_pass(self, sentences: Sentences) -> int:
@@ -115,10 +116,10 @@ class TextTower(Tower):
         # If a branch treats classes differently, their common prefix cannot be shared.
         layout = sentences.one_per_row if any(added.per_class for added in branches) else sentences.packed
         images = max(map(len, prompts), default=1)
-        stream = self.model.token_embedding(layout.ids).repeat(images, 1, 1)
+        stream = self.family.word_embedding(layout.ids).repeat(images, 1, 1)
         if prompts:
             stream = _with_prompt(stream, prompts[0], layout)
-        stream = stream + self.model.positional_embedding[layout.positions].repeat(images, 1, 1)
+        stream = self.family.with_positions(stream, layout.positions.repeat(images, 1))
         mask, ends = layout.mask.repeat(images, 1, 1, 1), layout.ends.repeat(images, 1)
 
         def read_ends(tokens: Tensor) -> Tensor:

@@ -2,38 +2,42 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from torch import Tensor
 
 from domainclip.clip.block import Block, Branches
-from domainclip.errors import require
+from domainclip.errors import DomainClipError, require
 from domainclip.precision import Precision
 
+Family = TypeVar("Family")
 
-class Tower:
-    """One of CLIP's two encoders. Any gives features, but only a standard transformer takes prompts and branches."""
+
+class Tower(Generic[Family]):
+    """One of CLIP's two encoders. Any gives features, but only one of a known family takes prompts and branches."""
 
     kind: str
 
-    def __init__(self, name: str, model: Any, precision: Precision, owner: Any, standard: bool) -> None:
+    def __init__(self, name: str, model: Any, precision: Precision, family: Family | None) -> None:
         self.name = name
         self.model = model
         self.precision = precision
-        self.standard = standard
-        self._blocks: Sequence[Any] = owner.transformer.resblocks if standard else ()
+        self.standard = family is not None
+        self._family = family
+        self._blocks: Sequence[Any] = getattr(family, "blocks", ())
 
-    def require_standard(self) -> None:
-        require(
-            self.standard,
-            f"This method works inside the {self.kind} tower, and that of MODEL.BACKBONE.NAME {self.name!r} "
-            "is not a standard CLIP transformer. Choose a backbone such as ViT-B/16.",
-        )
+    @property
+    def family(self) -> Family:
+        if self._family is None:
+            raise DomainClipError(
+                f"This method works inside the {self.kind} tower, and that of MODEL.BACKBONE.NAME {self.name!r} "
+                "is not a standard transformer. Choose a backbone such as ViT-B/16 or SigLIP2."
+            )
+        return self._family
 
     @property
     def blocks(self) -> Sequence[Any]:
-        self.require_standard()
-        return self._blocks
+        return self._blocks if self.family else ()
 
     @property
     def depth(self) -> int:
@@ -41,7 +45,7 @@ class Tower:
 
     @property
     def width(self) -> int:
-        return len(self.blocks[0].ln_1.weight)
+        return len(self.blocks[0].norm_1.weight)
 
     def take_over_blocks(self, frozen: bool) -> None:
         self._blocks = [Block(block, self.precision, frozen) for block in self._blocks]

@@ -20,6 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="FOLDER_OR_TABLE", help="a folder of class folders, or a table of path,label")
     parser.add_argument("--out", type=Path, required=True, metavar="MODEL", help="a new folder for the model")
     parser.add_argument("--trainer", help="the method (default: Blend)")
+    parser.add_argument("--backbone", help="the pretrained model (default: SigLIP2 for Blend, else ViT-B/16)")
+    parser.add_argument(
+        "--unlabelled", nargs="+", action="extend", metavar="PATH", help="further images or folders to learn from"
+    )
     parser.add_argument("--shots", type=int, metavar="K", help="training images per class (default: up to 32)")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="decides which images those are")
     for flag, (key, metavar, meaning) in _TABLE_FLAGS.items():
@@ -29,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     flags = {key: vars(args)[key] for key, _, _ in _TABLE_FLAGS.values() if vars(args)[key]}
-    chosen = {"trainer": args.trainer, "shots": args.shots, "seed": args.seed, "out": args.out}
+    chosen = {name: vars(args)[name] for name in ("unlabelled", "trainer", "backbone", "shots", "seed", "out")}
     with log.console():
         model = domainclip.fit(args.data, **chosen, settings=flags | train.settings_in(args))
     print(f"\n{model.summary}\nTo use it: domainclip predict {shlex.quote(str(args.out))} IMAGES --out predictions.csv")

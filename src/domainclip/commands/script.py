@@ -58,6 +58,7 @@ def _specs(
         os.environ.get("DATA") or "data",
         Path(os.environ.get("OUTPUT") or "output"),
         overrides=overrides,
+        backbone=os.environ.get("BACKBONE", ""),
     )
     if os.environ.get("LSDM") and experiment.encoder_key not in overrides:
         experiment = experiment.with_encoder(os.environ["LSDM"])

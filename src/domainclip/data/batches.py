@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 from yacs.config import CfgNode
 
 from domainclip.clip.image import ImageTower
+from domainclip.clip.traits import agree
 from domainclip.data import loading
 from domainclip.data.images import ImageReader
 from domainclip.data.splits import Sample, Split
@@ -64,8 +65,9 @@ class Batches:
         for key, own in (("SIZE", tower.size), ("PIXEL_MEAN", tower.mean), ("PIXEL_STD", tower.std)):
             stated = cfg.INPUT[key]
             require(
-                not stated or _agree(stated, own),
-                f"INPUT.{key} is {stated}, but the backbone {tower.name} takes {own}. Leave the key out.",
+                not stated or agree(stated, own),
+                f"INPUT.{key} is {stated}, but the backbone {tower.name} takes {own}. Leave the key out. "
+                "It corrects only a weights file, and OpenAI's values only one that is given with a bare architecture.",
             )
         self.reader, self.split = reader, split
         self.training = training_transform(cfg.INPUT, tower.size)
@@ -73,6 +75,7 @@ class Batches:
         self._batch_size = cfg.DATALOADER.TEST.BATCH_SIZE
         self._workers = loading.workers(cfg, tower.precision.device)
         self._reading = (decoder_versions(), reader, cfg.INPUT.INTERPOLATION, tower.size, tower.mean, tower.std)
+        self._resize_mode = tower.resize_mode
         self._augmentation = (sorted(cfg.INPUT.TRANSFORMS), list(cfg.INPUT.RRCROP_SCALE))
 
     def planned(self, samples: Sequence[Sample], plans: Sequence[Plan]) -> Iterator[Batch]:
@@ -115,7 +118,7 @@ class Batches:
             skipped, next_loaded = number - next_loaded, number + 1
             return next(islice(loader, skipped, None))
 
-        transform = repr(self._reading if view is None else (self._reading, self._augmentation, view))
+        transform = repr((self._reading, self._resize_mode if view is None else (self._augmentation, view)))
         for number, plan in enumerate(plans):
             chosen = [samples[index] for index in plan.indices]
             # A randomly augmented image never comes again, so it gets no key and is not cached.
@@ -168,9 +171,3 @@ class _PlannedBatches(Dataset[Batch | DomainClipError]):
             self.kept[sample.path] = image
             self.room -= image.width * image.height
         return image
-
-
-def _agree(stated: Sequence[object], own: Sequence[float]) -> bool:
-    return len(stated) == len(own) and all(
-        isinstance(value, int | float) and abs(value - true) < 1e-3 for value, true in zip(stated, own, strict=True)
-    )

@@ -7,9 +7,11 @@ from domainclip.errors import DomainClipError
 
 
 @contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
+def needs_extra(extra: str, subject: str = "it") -> Iterator[None]:
     """Put around the import of a library that the package's `extra` installs."""
     try:
         yield
     except ModuleNotFoundError as error:
-        raise DomainClipError(f"it needs {error.name}, which comes with domainclip[{extra}]") from error
+        command = f"pip install '.[{extra}]'"
+        message = f"{subject} needs {error.name}. To install domainclip[{extra}], run {command} in domainclip's folder."
+        raise DomainClipError(message) from error

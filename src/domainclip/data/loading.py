@@ -40,7 +40,7 @@ def read_batches(
     sources: Iterable[Source], reader: ImageReader, cfg: CfgNode, tower: ImageTower
 ) -> Iterator[ReadBatch]:
     """At most one batch is read ahead, so memory does not grow with the number of sources."""
-    transform, device = evaluation_transform(cfg.INPUT, tower.size), tower.precision.device
+    transform, device = evaluation_transform(cfg.INPUT, tower.size, tower.resize_mode), tower.precision.device
     remaining, threads, size = iter(sources), workers(cfg, device), cfg.DATALOADER.TEST.BATCH_SIZE
 
     def read(source: Source) -> tuple[Attempt, Tensor | None]:

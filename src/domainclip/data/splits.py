@@ -53,6 +53,7 @@ class Split:
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict, compare=False)
     fingerprint_before_shots: str = ""  # the same for every seed and number of shots
     in_memory: Mapping[str, Source] = field(default_factory=dict, compare=False)
+    unlabelled: Sequence[Sample] = ()
 
     def source(self, sample: Sample) -> Source:
         """What the reader takes: the sample's path, or the image itself if it is no file."""

@@ -15,9 +15,15 @@ Transform = Callable[[Image], Tensor]
 _NAMES = ("random_resized_crop", "random_flip", "random_quarter_turn", "normalize")
 
 
-def evaluation_transform(options: CfgNode, size: tuple[int, int]) -> Transform:
-    resize = v2.Resize(max(size), v2.InterpolationMode(options.INTERPOLATION))
-    return v2.Compose([resize, v2.CenterCrop(size), v2.PILToTensor()])
+def evaluation_transform(options: CfgNode, size: tuple[int, int], mode: str = "shortest") -> Transform:
+    """`mode` is open_clip's: the side that is fitted to `size`, or "squash" for both."""
+    interpolation = v2.InterpolationMode(options.INTERPOLATION)
+    resize = {
+        "shortest": v2.Resize(max(size), interpolation),
+        "longest": v2.Resize(None, interpolation, max_size=min(size)),
+        "squash": v2.Resize(size, interpolation),
+    }[mode]
+    return v2.Compose([resize, v2.CenterCrop(size), v2.PILToTensor()])  # a crop pads what is too small
 
 
 def training_transform(options: CfgNode, size: tuple[int, int]) -> Transform:

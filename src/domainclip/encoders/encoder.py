@@ -1,5 +1,7 @@
 """The domain encoder, which computes the feature R from the images that CLIP sees (DCPL, eq. 4)."""
 
+from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +13,24 @@ from torch.nn import functional as F
 from domainclip.clip import Clip
 from domainclip.data.download import fetch_file
 from domainclip.encoders import medsam, pretrained, rsmae
-from domainclip.encoders.names import OF_THE_PAPER
+from domainclip.encoders.names import OF_THE_PAPER, OWN
 from domainclip.errors import require
 from domainclip.linear import frozen_linear
 from domainclip.precision import Precision
 from domainclip.tensors import fingerprint
+
+
+class OwnEncoder:
+    """The backbone's own image tower without prompts, up to its middle block. It needs no second network."""
+
+    name = OWN
+
+    def __init__(self, clip: Clip) -> None:
+        self.width, self.fingerprint = clip.image.width, clip.fingerprint
+        self._cached = clip.cached_in_passes(partial(clip.image.mean_patch, depth=Fraction(1, 2)))
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return self._cached(images)
 
 
 class DomainEncoder:
@@ -57,6 +72,15 @@ class DomainEncoder:
         if self.name == "medsam":
             return F.interpolate(images, size, mode="nearest")
         return F.interpolate(images, size, mode="bicubic", antialias=True)
+
+
+def load_encoder(name: str, clip: Clip, weights: Path | None, size: int, feature: str) -> OwnEncoder | DomainEncoder:
+    if name != OWN:
+        return DomainEncoder(name, clip, weights, size, feature)
+    require(
+        not (weights or size), f"The encoder {OWN} is the backbone, so it takes no ENCODER_WEIGHTS or ENCODER_SIZE."
+    )
+    return OwnEncoder(clip)
 
 
 def _speed_up(model: nn.Module, precision: Precision) -> None:

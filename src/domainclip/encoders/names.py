@@ -6,7 +6,7 @@ from domainclip.encoders import medsam, pretrained, rsmae
 from domainclip.errors import require
 from domainclip.registry import DATASETS
 
-AUTO, PAPER, SUBSTITUTE = "auto", "paper", "dinov2"
+AUTO, PAPER, SUBSTITUTE, OWN = "auto", "paper", "dinov2", "clip"
 OF_THE_PAPER = (*rsmae.FILES, "medsam")
 _SHORT_NAMES = {"vit": "rsmae_vit", "vitae": "rsmae_vitae"}
 _OF_DOMAIN = {"remote sensing": "rsmae_vit", "medical": "medsam"}
@@ -34,8 +34,8 @@ def substitution_note(name: str, dataset: str, data_root: str) -> str:
 def find_weights(name: str, data_root: str, given: str = "") -> Path | None:
     """The encoder's file, or None if timm downloads it. A missing file that must be fetched by hand is an error."""
     require(
-        name in OF_THE_PAPER or pretrained.is_known(name),
-        f"The encoder {name!r} is unknown. Give vit, vitae, medsam, dinov2 or the name of a timm model.",
+        name in (*OF_THE_PAPER, OWN) or pretrained.is_known(name),
+        f"The encoder {name!r} is unknown. Give vit, vitae, medsam, dinov2, clip or the name of a timm model.",
     )
     if given:
         path = Path(given).expanduser()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from yacs.config import CfgNode
 
 from domainclip.clip import Clip
+from domainclip.clip.traits import Traits, stated_traits
 from domainclip.config import describe, differences, flatten
 from domainclip.engine.identity import code_of
 from domainclip.engine.model_file import SavedModel
@@ -20,13 +21,16 @@ logger = logging.getLogger(__name__)
 
 def build_trainer(cfg: CfgNode, classes: Sequence[str], plain: bool = False, clip: Clip | None = None) -> Trainer:
     """An untrained trainer. A frozen backbone that is already loaded can be given in `clip`."""
-    method, backbone = TRAINERS.get(cfg.TRAINER.NAME), cfg.MODEL.BACKBONE
-    if clip is None:
-        precision = Precision.choose(method.options_in(cfg).PREC, cfg.USE_CUDA)
-        with reproducible("load"):  # open_clip draws some values before it overwrites them
-            clip = Clip.load(backbone.NAME, precision, backbone.WEIGHTS, plain, frozen=not method.tunes_backbone)
+    clip = clip or _load_clip(cfg, plain, recorded={})
     with reproducible(cfg.SEED, "build"):
-        return method(cfg, clip, classes)
+        return TRAINERS.get(cfg.TRAINER.NAME)(cfg, clip, classes)
+
+
+def _load_clip(cfg: CfgNode, plain: bool, recorded: Traits) -> Clip:
+    method, backbone = TRAINERS.get(cfg.TRAINER.NAME), cfg.MODEL.BACKBONE
+    precision, traits = Precision.choose(method.options_in(cfg).PREC, cfg.USE_CUDA), stated_traits(cfg, recorded)
+    with reproducible("load"):  # open_clip draws some values before it overwrites them
+        return Clip.load(backbone.NAME, precision, backbone.WEIGHTS, plain, not method.tunes_backbone, traits)
 
 
 def load_trainer(cfg: CfgNode, classes: Sequence[str], model: SavedModel) -> Trainer:
@@ -35,7 +39,7 @@ def load_trainer(cfg: CfgNode, classes: Sequence[str], model: SavedModel) -> Tra
         own = [key for key, setting in TRAINERS.get(cfg.TRAINER.NAME).settings().items() if not setting.free_at_test]
         changed = differences(model.settings, flatten(cfg), ["TRAINER.NAME", "MODEL.BACKBONE.NAME", *own])
         require(not changed, f"{model.path} was trained with other settings: {describe(changed, flatten(cfg))}.")
-    trainer = build_trainer(cfg, model.classes or classes)
+    trainer = build_trainer(cfg, model.classes or classes, clip=_load_clip(cfg, False, model.backbone))
     for role, digest in model.frozen.items():
         require(
             trainer.frozen.get(role) == digest,

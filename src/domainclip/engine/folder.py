@@ -12,9 +12,10 @@ import torch
 from filelock import FileLock, Timeout
 
 from domainclip import files
+from domainclip.clip.traits import implied_traits
 from domainclip.config import describe, differences
 from domainclip.engine import curves
-from domainclip.engine.identity import DATA, MODEL, REVISION, comparable
+from domainclip.engine.identity import DATA, MODEL, REVISION, UNLABELLED, comparable
 from domainclip.engine.model_file import FINAL_MODEL, require_known_format
 from domainclip.errors import DomainClipError, require
 from domainclip.tensors import read_weights
@@ -78,6 +79,7 @@ class RunFolder:
         require(stored, f"{self.path} holds results or a model, but no readable {self.identity.name}. {_ELSEWHERE}.")
         if version == 1:
             stored = _FORMAT_1 | stored | ({DATA: identity[DATA]} if stored.get(DATA) in former_data else {})
+        stored = {**implied_traits(stored.get("MODEL.BACKBONE.NAME", "")), UNLABELLED: None, **stored}
         return describe(differences(stored, identity, comparable(stored, identity)), identity)
 
     def read_results(self) -> dict[str, Any] | None:

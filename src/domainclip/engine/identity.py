@@ -18,6 +18,7 @@ from domainclip.settings import MODEL_AND_INPUT
 
 DATA = "the data's fingerprint"
 NAMES = "the fingerprint of the class names in the prompts"
+UNLABELLED = "the unlabelled images' fingerprint"
 MODEL = "the evaluated model's fingerprint"
 CODE = "the fingerprint of the trainer's code"
 REVISION = "the trainer's revision"
@@ -55,6 +56,10 @@ def fingerprint_of_parts(split: Split, *parts: Iterable[Sample]) -> str:
 def training_fingerprint(cfg: CfgNode, split: Split) -> str:
     """Covers only the images that shape the model, so that a training stays valid when test images change."""
     return fingerprint_of_parts(split, split.train, split.val if uses_validation(cfg) else ())
+
+
+def unlabelled_fingerprint(split: Split) -> str | None:
+    return _digest(split.digests[sample.path] for sample in split.unlabelled) if split.unlabelled else None
 
 
 def uses_validation(cfg: CfgNode) -> bool:

@@ -51,8 +51,9 @@ def for_training(cfg: CfgNode, split: Split, needs_test: bool, reader: ImageRead
     range_check.require_some_inside(verdicts)
     facts |= {"ground_side": typical_ground_side(sources), "usual_magnitudes": range_check.usual_magnitudes(verdicts)}
     guard = Guard(cfg, split, reader)
-    guard.require_readable([*tested, *(split.val if uses_validation(cfg) else ())])
-    _require_in_range(reader, split, tested, facts)
+    guard.require_readable([*tested, *(split.val if uses_validation(cfg) else ()), *split.unlabelled])
+    for samples in (tested, split.unlabelled):
+        _require_in_range(reader, split, samples, facts)
     return Inputs(split, reader, guard, facts)
 
 

@@ -16,9 +16,9 @@ from domainclip.data.images import ImageReader
 from domainclip.data.splits import Sample, Split
 from domainclip.engine.cuda_graph import Gradients, Graphed
 from domainclip.engine.evaluation import Evaluation
-from domainclip.engine.optimizer import build_optimizer, learning_rate
+from domainclip.engine.optimizer import build_optimizer, learning_rate, restart_step
 from domainclip.engine.scoring import likeliest
-from domainclip.engine.trainer import Trainer, TrainingData
+from domainclip.engine.trainer import Progress, Trainer, TrainingData
 from domainclip.errors import require
 from domainclip.features import argument_for
 from domainclip.progress import progress
@@ -81,6 +81,11 @@ class Learner:
     def is_between_epochs(self) -> bool:
         return self.steps_done % self.steps_per_epoch == 0 or self.steps_done == self.total_steps
 
+    @property
+    def progress(self) -> Progress:
+        restart = restart_step(self.cfg.OPTIM, self.total_steps)
+        return Progress(self.steps_done, self.total_steps, self.epochs_done, self.epochs, restart)
+
     def shots(self) -> list[int]:
         """How many training images each class really has."""
         return list(Counter(sample.label for sample in self.split.train).values())
@@ -102,6 +107,8 @@ class Learner:
             group["lr"] = self.rate_at(self.steps_done)
         self.trainer.train()
         with reproducible(self.cfg.SEED, "step", self.steps_done):
+            with torch.no_grad():
+                self.trainer.before_step(self.progress)
             terms, gradients = (self._graphed or self._differentiate)(batch)
             for parameter, gradient in zip(self._parameters, gradients, strict=True):
                 parameter.grad = gradient

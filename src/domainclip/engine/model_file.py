@@ -10,6 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from domainclip.clip.traits import implied_traits
 from domainclip.config import anchored
 from domainclip.engine.leaks import Seen
 from domainclip.errors import DomainClipError, require
@@ -36,7 +37,7 @@ class SavedModel:
     reader: Mapping[str, Any] | None = None
     training: Mapping[str, Any] = field(default_factory=dict)
     seen: Seen = field(default_factory=Seen)
-    backbone: Mapping[str, Any] = field(default_factory=dict)  # `Clip.traits`, which format 1 did not record
+    backbone: Mapping[str, Any] = field(default_factory=dict)  # `Clip.traits`
 
 
 def epoch_model(epoch: int) -> str:
@@ -69,7 +70,7 @@ def read_model(path: Path) -> SavedModel:
         saved["reader"],
         saved["training"],
         Seen.from_header(saved),
-        saved.get("backbone", {}),
+        {**implied_traits(saved["settings"]["MODEL.BACKBONE.NAME"]), **saved.get("backbone", {})},
     )
 
 

@@ -27,7 +27,19 @@ def build_optimizer(parameters: Sequence[nn.Parameter], options: CfgNode) -> tor
         raise DomainClipError(f"A setting under OPTIM is out of range: {error}") from error
 
 
+def restart_step(options: CfgNode, total_steps: int) -> int:
+    """The step at which the schedule starts again. Without a restart, it lies past the last one."""
+    return round(options.RESTART_AT * total_steps) if options.RESTART_AT else total_steps
+
+
 def learning_rate(options: CfgNode, step: int, steps_per_epoch: int, total_steps: int) -> float:
+    restart = restart_step(options, total_steps)
+    if restart < total_steps and step >= restart:
+        return _scheduled(options, step - restart, steps_per_epoch, total_steps - restart)
+    return _scheduled(options, step, steps_per_epoch, restart)
+
+
+def _scheduled(options: CfgNode, step: int, steps_per_epoch: int, total_steps: int) -> float:
     epoch, warm_up = step // steps_per_epoch, max(options.WARMUP_EPOCH, 0)
     if epoch < warm_up:
         if options.WARMUP_TYPE == "constant":

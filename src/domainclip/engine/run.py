@@ -30,8 +30,12 @@ from domainclip.tensors import fingerprint
 logger = logging.getLogger(__name__)
 
 
-def _of_training(cfg: CfgNode, split: Split) -> dict[str, str]:
-    return {identity.DATA: identity.training_fingerprint(cfg, split), identity.NAMES: identity.names_fingerprint(split)}
+def _of_training(cfg: CfgNode, split: Split, unlabelled: str | None) -> dict[str, str | None]:
+    return {
+        identity.DATA: identity.training_fingerprint(cfg, split),
+        identity.NAMES: identity.names_fingerprint(split),
+        identity.UNLABELLED: unlabelled,
+    }
 
 
 class Run:
@@ -55,7 +59,8 @@ class Run:
     @classmethod
     def for_training(cls, cfg: CfgNode, split: Split, needs_test: bool = True) -> Self:
         images = inputs.for_training(cfg, split, needs_test)
-        trainer, data = build_trainer(cfg, split.classes), _of_training(cfg, split)
+        trainer = build_trainer(cfg, split.classes)
+        data = _of_training(cfg, split, identity.unlabelled_fingerprint(split))
         run = cls(trainer, images, data)
         # A later version may read images in another way, and a run has to go on as it began.
         if (earlier := run._earlier_reader()) not in (None, images.reader):
@@ -85,7 +90,7 @@ class Run:
                 not (model and cfg.OVERWRITE),
                 f"--overwrite could delete the model to evaluate, as {cfg.OUTPUT_DIR} is its own folder.",
             )
-            run = cls(trainer, images, _of_training(cfg, split))
+            run = cls(trainer, images, _of_training(cfg, split, model.training.get("unlabelled") if model else None))
         run.training = dict(model.training) if model else {}
         return run
 
@@ -204,6 +209,7 @@ class Run:
             "shots": descriptions.shots(self.learner),
             "seed": self.cfg.SEED,
             "split_fingerprint": self.learner.split.fingerprint,
+            "unlabelled": identity.unlabelled_fingerprint(self.learner.split),
             **self._image_facts,
             "code": identity.code_of(type(self.learner.trainer)),
             "epoch": epoch,

@@ -12,6 +12,7 @@ from yacs.config import CfgNode
 
 from domainclip import precision
 from domainclip.clip import Clip
+from domainclip.clip.named import note_on_seen_data
 from domainclip.data.batches import Batch, Batches, FileBatch
 from domainclip.data.splits import Split
 from domainclip.engine.code_digest import code_digest
@@ -33,11 +34,22 @@ class Episode(NamedTuple):
     queries: Tensor  # [queries, ...], likewise
 
 
+class Progress(NamedTuple):
+    """Where a run stands. Steps and epochs are counted from 0."""
+
+    step: int
+    steps: int
+    epoch: int
+    epochs: int
+    restart: int  # the step of `OPTIM.RESTART_AT`, or `steps` if the schedule does not start again
+
+
 class TrainingData:
     """The images that a method may learn from. The test images are not among them."""
 
     def __init__(self, split: Split, batches: Batches, device: torch.device) -> None:
         self._train, self._val, self._batches = split.train, split.val, batches
+        self._unlabelled = split.unlabelled
         self.labels = torch.tensor([sample.label for sample in split.train], device=device)
 
     def train(self, augmented: bool = False) -> Iterator[FileBatch]:
@@ -52,6 +64,11 @@ class TrainingData:
         """Every validation image once."""
         require(self._val, "This method chooses on validation images, and the split has none.")
         return self._batches.in_order(self._val)
+
+    def unlabelled(self) -> Iterable[FileBatch]:
+        """Every image of `fit --unlabelled` once. Their labels are -1."""
+        batches = self._batches.in_order(self._unlabelled)
+        return progress(batches, "Encoding unlabelled images", "batches") if self._unlabelled else ()
 
     @staticmethod
     def features(extract: Extractor, batches: Iterable[FileBatch]) -> tuple[Tensor, Tensor]:
@@ -82,8 +99,11 @@ class Trainer(nn.Module):
     """Keys with a plain default that an evaluation may change. A `Setting` says this by itself."""
     revision: ClassVar[int] = 0
     """Raised by one whenever a change to a shipped trainer alters its results, so that older runs count as stale."""
+    added_buffers: ClassVar[tuple[str, ...]] = ()
+    """Buffers that models saved by an earlier version lack. They then keep the value that `build` gave them."""
     scores_unseen_classes = True
     chooses_on_validation: ClassVar[bool] = False
+    learns_from_unlabelled: ClassVar[bool] = False
     tunes_backbone: ClassVar[bool] = False
     """If True, `clip.model` keeps float32 weights with gradients, and `build` may assign it to an attribute."""
 
@@ -104,7 +124,7 @@ class Trainer(nn.Module):
         """Digests of the frozen weights, by role. A saved model opens only on the same ones."""
         self.facts: dict[str, object] = {}
         """What `results.json` says about this method."""
-        self.notes: list[str] = []
+        self.notes: list[str] = [note] if (note := note_on_seen_data(clip.name, cfg.DATASET.NAME)) else []
         """Sentences that the log prints at the start and again beside the result."""
         self._cache: dict[str, Any] = {}
         self.build()
@@ -135,6 +155,9 @@ class Trainer(nn.Module):
 
     def prepare(self, data: TrainingData) -> None:
         """Called in eval mode without gradients, before the first step."""
+
+    def before_step(self, progress: Progress) -> None:
+        """Called without gradients before each step, also before the first one of a resumed run."""
 
     def loss(self, batch: Batch) -> Tensor | Mapping[str, Tensor]:
         """The loss, or named terms to log, of which "loss" is minimised."""
@@ -170,7 +193,8 @@ class Trainer(nn.Module):
 
     def load_values(self, values: Mapping[str, Tensor], source: str) -> None:
         """Load saved tensors. Buffers and empty parameters take the saved shape, which may depend on the data."""
-        values, saved_in_model = dict(values), self.state_dict().keys()
+        values = {**{name: self.get_buffer(name) for name in self.added_buffers}, **values}
+        saved_in_model = self.state_dict().keys()
         for name, buffer in self.named_buffers():
             if name in values:
                 buffer.data = (values[name] if name in saved_in_model else values.pop(name)).to(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from domainclip.config import SHIPPED, declared, find_config_file, flatten, read_yaml
 from domainclip.errors import DomainClipError, require, require_choice
 from domainclip.experiments.job import Job
-from domainclip.experiments.protocols import Experiment, Step, stem
+from domainclip.experiments.protocols import Experiment, Step, folder_name, stem
 from domainclip.registry import TRAINERS
 from domainclip.settings import GENERAL
 
@@ -87,6 +87,7 @@ class Grid:
     figure: str
     classes: Sequence[str]  # those that the heat maps show first
     against: str  # the setting along the second panel of the figure `adapters`
+    backbone: str = ""  # in place of every row's
     has_all_datasets: bool = True
     has_all_methods: bool = True
 
@@ -111,6 +112,11 @@ class Grid:
             has_all_methods=not methods,
         )
 
+    def on_backbone(self, backbone: str) -> Self:
+        """The same grid with another backbone. Its runs and its reports get names of their own."""
+        name = f"{self.name}+{folder_name(backbone)}"
+        return replace(self, backbone=backbone, name=name, title=f"{self.title}, on the backbone {backbone}")
+
     def called(self, name: str) -> list[Method]:
         """The row of this name or, without one, all rows of this trainer."""
         by_label = [method for method in self.methods if method.label.lower() == name.lower()]
@@ -128,7 +134,7 @@ class Grid:
             for dataset, shots, seed in product(self.datasets, method.shots, self.seeds):
                 source = self.source if method.protocol in ("cross_dataset", "transfer") else dataset
                 arguments = method.trainer, method.config, source, shots, seed, root, output
-                experiment = Experiment(*arguments, method.settings_at(shots), given)
+                experiment = Experiment(*arguments, method.settings_at(shots), given, self.backbone)
                 for column, step in _steps(method.protocol, experiment, dataset).items():
                     yield Entry(method, stem(dataset), column, experiment, step)
 

@@ -36,6 +36,7 @@ class Experiment:
     output: Path = Path("output")
     ablation: Mapping[str, str] = field(default_factory=dict)  # settings that get a folder of their own
     overrides: Mapping[str, object] = field(default_factory=dict)  # a user's further settings
+    backbone: str = ""  # in place of the config's, with a folder of its own
 
     def base2new_train(self) -> Job:
         return self._training(self._base2new("train_base"), {"DATASET.SUBSAMPLE_CLASSES": "base"})
@@ -103,8 +104,8 @@ class Experiment:
     def _variant(self) -> str:
         ablated = {key: value for key, value in self.ablation.items() if key != self.encoder_key}
         changes = sorted(f"{key.rpartition('.')[2]}-{value}" for key, value in ablated.items())
-        name = f"{stem(self.config)}_{_folder_name(self.encoder)}" if self.encoder else stem(self.config)
-        return "+".join([name, *map(_folder_name, changes)])
+        name = f"{stem(self.config)}_{folder_name(self.encoder)}" if self.encoder else stem(self.config)
+        return "+".join([name, *map(folder_name, filter(None, [self.backbone, *changes]))])
 
     @property
     def _variant_and_shots(self) -> str:
@@ -126,7 +127,8 @@ class Experiment:
         folder = self.output / folder / f"seed{self.seed}"
         run = {"DATASET.ROOT": self.root, "OUTPUT_DIR": str(folder), "TRAINER.NAME": self.trainer, "SEED": self.seed}
         encoder = {self.encoder_key: self.encoder} if self.encoder else {}
-        settings = {**run, "DATASET.NUM_SHOTS": self.shots, **self.overrides, **encoder}
+        backbone = {"MODEL.BACKBONE.NAME": self.backbone} if self.backbone else {}
+        settings = {**run, "DATASET.NUM_SHOTS": self.shots, **backbone, **self.overrides, **encoder}
         return Job(folder, spec.with_settings(settings), model)
 
 
@@ -134,5 +136,5 @@ def stem(config: str) -> str:
     return Path(config).name.removesuffix(".yaml")
 
 
-def _folder_name(text: str) -> str:
+def folder_name(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "_", text)

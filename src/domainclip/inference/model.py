@@ -27,7 +27,7 @@ from domainclip.engine.spec import RunSpec
 from domainclip.engine.trainer import Trainer
 from domainclip.errors import SettingNeeded, require
 from domainclip.inference.sources import Images, single_images
-from domainclip.inference.transductive import refine
+from domainclip.transductive import refine
 
 logger = logging.getLogger(__name__)
 
@@ -149,7 +149,9 @@ class Model:
         batches: Iterable[_Scored] = (self._score(*batch, transductive) for batch in read)
         if transductive and (batches := list(batches)):
             attempts, logits, features = zip(*batches, strict=True)
-            batches = [_Scored(list(chain(*attempts)), refine(torch.cat(logits), torch.cat(features)), torch.empty(0))]
+            shots = (self.training.get("shots") or {}).get("images", 0) // len(self._saved.labels or self.labels)
+            refined = refine(torch.cat(logits), torch.cat(features), shots)
+            batches = [_Scored(list(chain(*attempts)), refined, torch.empty(0))]
         for batch in batches:
             best = batch.logits.softmax(dim=-1).topk(min(top, len(self.labels)))
             rankings = zip(best.indices.tolist(), best.values.tolist(), strict=True)

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from matplotlib.figure import Figure
 
+from domainclip.data.extras import needs_extra
 from domainclip.data.splits import Sample
 from domainclip.drawing import COLUMN, PAGE, legend_below, overlay, panels, style, wrapped
 from domainclip.engine.launch import prepare
 from domainclip.engine.learner import Learner
 from domainclip.engine.spec import RunSpec
-from domainclip.errors import DomainClipError, require
+from domainclip.errors import require
 from domainclip.experiments.grid import Grid
 from domainclip.reports.table import Row
 
@@ -24,10 +25,8 @@ IMAGES_OF_A_CLASS, HEAT_MAPS = 30, 6
 @torch.no_grad()
 def umap(figure: Figure, grid: Grid, rows: list[Row], root: str) -> None:
     """The image features of the test images, with a panel for each row."""
-    try:
+    with needs_extra("umap", "The UMAP figure"):
         from umap import UMAP
-    except ModuleNotFoundError as error:
-        raise DomainClipError("The UMAP figure needs umap-learn, which comes with domainclip[umap].") from error
 
     for axes, row in zip(panels(figure, 1, len(rows), (PAGE, 2.9))[0], rows, strict=True):
         learner, trainer = _open(row, rows, root, "image_features")

@@ -1,0 +1,108 @@
+"""How Blend looks at an image: its views, the statistics of its patches, and their scaling."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+CENTRE_WIDTH = 2.5 / 14  # the standard deviation of the weights around the centre, as a share of the side
+
+
+class View(NamedTuple):
+    zoomed: bool = False  # the middle two thirds
+    transposed: bool = False
+    upside_down: bool = False
+
+    def __call__(self, images: Tensor) -> Tensor:
+        if self.zoomed:
+            top, left = (round(side / 6) for side in images.shape[2:])
+            images = F.interpolate(images[..., top:-top, left:-left], images.shape[2:], mode="bicubic")
+        images = images.flip(2, 3) if self.upside_down else images
+        return images.mT if self.transposed else images
+
+
+def mean_near_centre(patches: Tensor) -> Tensor:
+    rows, columns = ((torch.arange(side, device=patches.device) + 0.5) / side - 0.5 for side in patches.shape[1:3])
+    weights = (-(rows[:, None] ** 2 + columns**2) / (2 * CENTRE_WIDTH**2)).flatten().softmax(dim=0)
+    return weights @ patches.flatten(1, 2)
+
+
+STATISTICS: dict[str, Callable[[Tensor], Tensor]] = {  # of [images, rows, columns, width]
+    "mean": lambda patches: patches.mean(dim=(1, 2)),
+    "centre": mean_near_centre,
+    "deviation": lambda patches: (patches - patches.mean(dim=(1, 2), keepdim=True)).square().mean(dim=(1, 2)).sqrt(),
+}
+
+
+class Domain(NamedTuple):
+    signs: tuple[str, ...]  # captions by which CLIP recognises this kind of image
+    templates: tuple[str, ...]
+    views: tuple[View, ...]  # the regression is fitted to all; a prediction averages the first two
+    statistics: tuple[str, ...]
+    sharpness: float  # the factor that turns the regression's scores into logits
+
+
+DOMAINS = {  # a saved model stores an index into this, so new entries go at the end
+    "overhead": Domain(
+        ("a satellite image.", "an aerial photo."),
+        (
+            "a google earth image of a {}.",
+            "aerial imagery of {}.",
+            "google maps satellite view of a {}.",
+            "an aerial photo of a {}.",
+            "a top-down view of a {}.",
+        ),
+        (
+            View(),
+            View(zoomed=True, transposed=True),
+            View(transposed=True, upside_down=True),
+            View(zoomed=True, upside_down=True),
+        ),
+        ("mean",),  # a scene has no centre
+        sharpness=15,
+    ),
+    "other": Domain(
+        ("a photo.", "a drawing.", "a medical scan.", "an x-ray image.", "a microscope image."),
+        ("a photo of a {}.",),
+        (View(), View(zoomed=True)),  # no flips, as left and right may be what tells the classes apart
+        ("centre", "deviation"),
+        sharpness=6,
+    ),
+}
+VIEWS = list(dict.fromkeys(view for domain in DOMAINS.values() for view in domain.views))
+
+
+class Scaling(NamedTuple):
+    """Turns descriptions into the regression's input. A description is several groups of values side by side."""
+
+    widths: Sequence[int]
+    used: Sequence[int]  # the groups that the domain uses, of which the image feature is the first
+    mean: Tensor
+    deviation: Tensor
+
+    @classmethod
+    def fitted(cls, described: Tensor, widths: Sequence[int], used: Sequence[int], standardises: bool) -> Self:
+        mean = described.mean(dim=0)
+        if not standardises:
+            return cls(widths, used, mean, torch.ones_like(mean))
+        # A few images say little about one value's variance, so it is shrunk halfway to that of its group.
+        variances = (described - mean).square().mean(dim=0).split(list(widths))
+        return cls(widths, used, mean, torch.cat([own + own.mean() for own in variances]).sqrt().clamp(min=1e-8))
+
+    def __call__(self, described: Tensor) -> tuple[Tensor, Tensor]:
+        """The input, of unit length, and the image feature with the training mean subtracted."""
+        centred = described - self.mean
+        groups = (centred / self.deviation).split(list(self.widths), dim=-1)
+        x = torch.cat([F.normalize(groups[at], dim=-1) for at in self.used], dim=-1) / len(self.used) ** 0.5
+        return x, centred[..., : self.widths[0]]
+
+
+def ridge_regression(x: Tensor, targets: Tensor, weights: Tensor, penalty: float) -> Tensor:
+    """The [inputs + 1, outputs] matrix, with the bias last, for rows that each count with their weight."""
+    x, targets = (weights.sqrt()[:, None] * own for own in (F.pad(x, (0, 1), value=1), targets))
+    ridge = penalty * torch.eye(min(x.shape), device=x.device)
+    if len(x) < x.shape[1]:  # the dual form gives the same solution from a smaller system
+        return x.T @ torch.linalg.solve(x @ x.T + ridge, targets)
+    return torch.linalg.solve(x.T @ x + ridge, x.T @ targets)
