@@ -121,7 +121,7 @@ def test_relative_paths_start_where_the_model_was_trained(tmp_path, monkeypatch)
 
 def test_a_model_keeps_the_activation_and_preprocessing_that_a_bare_architecture_had(monkeypatch):
     config = json.loads(Path("clip/open_clip_config.json").read_text())["model_cfg"]
-    monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, name := "ViT-B-16-SigLIP", config | {"quick_gelu": False})
+    monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, name := "ViT-L-14", config | {"quick_gelu": False})
     file, weights = Path("runs/CoOp/model.safetensors"), str(Path("clip/open_clip_model.safetensors").absolute())
     with safe_open(file, "pt") as stored:
         header = json.loads(stored.metadata()["domainclip"])

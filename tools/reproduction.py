@@ -1,46 +1,62 @@
 """Write docs/reproduction.md from the result files in results/."""
 
+from collections import Counter
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from domainclip.experiments.grid import Grid, read_grid
 from domainclip.experiments.staleness import Staleness
 from domainclip.reports import formats
-from domainclip.reports.table import AVERAGE, Place, Row, collect
+from domainclip.reports.table import AVERAGE, Place, Row, Table, collect
 
 CHECKOUT = Path(__file__).parents[1]
 WITHOUT_A_COPY = {"aid", "chmnist", "mlrsnet", "nwpu", "patternnet"}
 THREE_SETS = ("ucm", "whurs19", "rsscn7")
+ALL_BLOCKS = "OTAT/vit_b16_ep50_all_blocks"
+MEASURED = "a figure"
+REASONS = {
+    "no data": "We could not obtain the data set, or the one that the model is trained on",
+    "no weights": "We could not obtain the paper's encoder, RS-MAE or MedSAM. Rows with DINOv2 stand below.",
+    "not run": "It has not been run: on a CPU it takes from minutes to days",
+}
 
-HEAD = f"""# Reproduction
+METHOD = f"""## How to read the tables
 
-Every cell of both papers, with our figure or the reason that there is none. `python tools/reproduction.py` writes this
-page from the `results.json` files in [results/](../results); [experiments.md](experiments.md) says how to run a table,
-and [departures.md](departures.md) where we depart from the papers.
+`python tools/reproduction.py` writes this page from the `results.json` files in [results/](../results).
+[experiments.md](experiments.md) says how to run a table, and [departures.md](departures.md) where we depart from the papers.
 
-All runs were made on a CPU, with ViT-B/16 and our own splits: those on BTMRI and on episodes in float32, and the others
-in bfloat16. Figures are test accuracies in percent, and HM is the harmonic mean of base and novel.
-{formats.LEGEND}
-
-| In a cell | Why there is no figure |
-|---|---|
-| no data | We could not obtain the data set, or the one that the model is trained on |
-| no weights | We could not obtain the paper's encoder, RS-MAE or MedSAM. Rows with DINOv2 stand below. |
-| not run | It has not been run: on a CPU it takes from minutes to days |
-| quoted | The paper takes this row from other papers, and so do we |
+All runs were made on a CPU, on our own splits, and with ViT-B/16 unless a row names another backbone. Most are in
+bfloat16; `precision` in a result file tells. Figures are test accuracies in percent, and HM is the harmonic mean of base
+and novel. {formats.LEGEND}
+A row that is "quoted" is one that the paper takes from other papers.
 """
-FIGURES = """## Figures
+FIGURES = """## OTAT, Figures 4 to 6
 
-| Figure | Here |
-|---|---|
-| DCPL, Figure 3 | Not run: the cells are below. The paper gives only the mean gain, 1.87. |
-| OTAT, Figures 4 to 6 | Drawn at 1 shot and seed 1, where the paper has 5 shots; Figure 6 for the cosine cost only |
-| OTAT, Figure 7 | Not run: the cells are below |
+These are drawn at 1 shot and seed 1 with adapters in every block, where the paper has 5 shots. Figure 6 has the cosine
+cost only.
 
 ![UMAP of the image features](figures/otat_figure4.png)
 
 <img src="figures/otat_figure5.png" width="45%" alt="Alignment during training">
 
 ![Transport heat maps](figures/otat_figure6.png)"""
+
+
+class Section(NamedTuple):
+    title: str
+    shown: list[formats.Block]
+    folded: list[formats.Block]  # those without a figure of ours
+    remarks: list[str]
+
+    def text(self) -> str:
+        folded = [f"Without a figure of ours: {folded_text(self.folded)}."] if self.folded else []
+        return "\n\n".join([f"## {self.title}", formats.as_markdown(self.shown), *folded, *self.remarks])
+
+
+def table_of(grid: Grid) -> Table:
+    return collect(grid, [CHECKOUT / "results"], Staleness(root=None))
 
 
 def reason(grid: Grid, row: Row, place: Place) -> str:
@@ -50,30 +66,91 @@ def reason(grid: Grid, row: Row, place: Place) -> str:
     return "no weights" if row.method and row.method.trainer == "DCPL" and not row.remark else "not run"
 
 
-def section(grid: Grid, remark: str = "", only: str = "") -> str:
-    table = collect(grid, [CHECKOUT / "results"], Staleness(root=None))
+def section(grid: Grid, remark: str = "", only: str = "") -> Section:
+    table = table_of(grid)
     blocks = formats.blocks(table, lambda row, place: reason(grid, row, place))
-    shown = [block for block in blocks if only in ("", block.header[0])]
-    return "\n\n".join([f"## {grid.title}{remark}", formats.as_markdown(shown), *formats.remarks(table)])
+    blocks = [block for block in blocks if only in ("", block.header[0])]
+    shown = [block for block in blocks if tally([block])[MEASURED]]
+    return Section(grid.title + remark, shown, [own for own in blocks if own not in shown], formats.remarks(table))
 
 
-def page() -> str:
+def tally(blocks: list[formats.Block]) -> Counter[str]:
+    """How many of our cells hold a figure, and how many each reason."""
+    cells = (cell for block in blocks for line in block.lines if line[1] == "here" for cell in line[2:] if cell)
+    return Counter(cell if cell in REASONS else MEASURED for cell in cells)
+
+
+def folded_text(blocks: list[formats.Block]) -> str:
+    names: dict[str, list[str]] = {}
+    for block in blocks:
+        names.setdefault(" or ".join(sorted(tally([block]))), []).append(block.header[0])
+    return "; ".join(f"{', '.join(own)} ({why})" for why, own in names.items())
+
+
+def sections() -> list[Section]:
     dcpl = [read_grid(f"dcpl/table{number}") for number in range(1, 7)]
     otat = [read_grid(f"otat/table{number}") for number in range(1, 9)]
-    sections = [
+    return [
         section(dcpl[0].narrowed(THREE_SETS), ", over UCM, WHU-RS19 and RSSCN7 alone", only=AVERAGE),
-        *map(section, dcpl),
-        *map(section, otat[:3]),
-        section(otat[2].narrowed(["ucm"], shots=[1]), ", at 1 shot"),
-        *map(section, otat[3:]),
-        section(read_grid("baselines")),
+        *map(section, [*dcpl, read_grid("dcpl/figure3"), *otat[:3]]),
+        section(parts_at_1_shot(), ", at 1 shot with adapters in every block"),
+        *map(section, [*otat[3:], read_grid("otat/figure7"), read_grid("baselines")]),
         section(read_grid("blend/fewshot").narrowed(THREE_SETS[:2], shots=[1, 5])),
         section(read_grid("blend/episodes")),
         section(read_grid("blend/base2new").narrowed(THREE_SETS)),
-        FIGURES,
-        *(section(read_grid(name)) for name in ("dcpl/figure3", "otat/figure7")),
+        section(read_grid("blend/eurosat")),
+        section(read_grid("dcpl/table1").narrowed(["rsscn7"], ["MaPLe", "DCPL"]).on_backbone("SigLIP2")),
+        section(otat[0].narrowed(["whurs19"], ["OTAT"], [1]).on_backbone("SigLIP2")),
     ]
-    return "\n\n".join([HEAD.rstrip(), *sections]) + "\n"
+
+
+def parts_at_1_shot() -> Grid:
+    grid = read_grid("otat/table3").narrowed(["ucm"], shots=[1])
+    return replace(grid, methods=[replace(method, config=ALL_BLOCKS) for method in grid.methods])
+
+
+def claims() -> str:
+    """The verdicts are ours, and have to be read again whenever the results change."""
+
+    @cache
+    def rows(name: str) -> list[Row]:
+        grids = {"three sets": read_grid("dcpl/table1").narrowed(THREE_SETS), "parts": parts_at_1_shot()}
+        return list(table_of(grids.get(name) or read_grid(name)).rows)
+
+    def ours(grid: str, name: str, *place: str) -> str:
+        (mean,) = (row.cells[place].mean for row in rows(grid) if row.name == name and place in row.cells)
+        return f"{mean:.1f}"
+
+    def both(grid: str, name: str, *place: str) -> str:
+        published = next(row.published[place] for row in rows(grid) if row.name == name)
+        return f"{ours(grid, name, *place)} (paper {published:.1f})"
+
+    three, first, overall = "three sets", "otat/table1", (AVERAGE, "HM")
+    brain = [ours("dcpl/table4", name, "btmri", "HM") for name in ("CLIP", "MaPLe", "DCPL")]
+    parts = [ours("parts", row.name, "ucm", "1-shot") for row in rows("parts")]
+    lines = [
+        CLAIMS
+    ]
+    return formats.as_markdown([formats.Block(["Paper", "Claim", "Verdict", "Evidence"], lines)])
+
+
+def page() -> str:
+    everything = sections()
+    counts = tally([block for own in everything for block in (*own.shown, *own.folded)])
+    meanings = {MEASURED: "Our accuracy", **REASONS}
+    legend = formats.Block(["In a cell", "Cells", "Meaning"], [[key, str(counts[key]), meanings[key]] for key in meanings])
+    empty = [f"- {own.title}: {' or '.join(sorted(tally(own.folded)))}" for own in everything if not own.shown]
+    parts = [
+        "# Reproduction\n\nWhat we found of each claim of the two papers. The tables below have every cell.",
+        claims(),
+        METHOD.rstrip(),
+        formats.as_markdown([legend]),
+        *(own.text() for own in everything if own.shown),
+        FIGURES,
+        "## Tables without a figure of ours\n\nThe papers' own are in [published.yaml](../configs/published.yaml).",
+        "\n".join(empty),
+    ]
+    return "\n\n".join(parts) + "\n"
 
 
 if __name__ == "__main__":

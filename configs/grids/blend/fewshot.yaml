@@ -4,3 +4,4 @@ datasets: [ucm, whurs19, nwpu, aid]
 figure: shots
 methods:
   Blend: {trainer: Blend}
+  Blend on SigLIP 2: {trainer: Blend, config: Blend/siglip2}

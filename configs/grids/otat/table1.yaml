@@ -16,3 +16,4 @@ methods:
   CLIP-Adapter: {trainer: CLIP_Adapter, settings: {OPTIM.MAX_EPOCH: {2: 100, 8: 200}}}
   LP++: {trainer: LPPlusPlus}
   OTAT: {trainer: OTAT}
+  OTAT (12V-12T): {trainer: OTAT, config: OTAT/vit_b16_ep50_all_blocks, shots: [1, 5]}

@@ -1,0 +1,6 @@
+title: "Blend from base to novel on EuroSAT, with 200 test images a class"
+like: blend/base2new
+datasets: [eurosat]
+settings: {DATASET.MOST_TEST_IMAGES: 200}
+methods:
+  Blend on SigLIP 2: {trainer: Blend, config: Blend/siglip2}
