@@ -19,6 +19,7 @@ from domainclip.config import SHIPPED, build_config
 from domainclip.data.transforms import evaluation_transform
 from domainclip.engine.building import build_trainer
 from domainclip.errors import DomainClipError
+from domainclip.experiments.staleness import Staleness
 from domainclip.precision import Precision
 from domainclip.registry import DATASETS
 
@@ -169,3 +170,31 @@ def test_a_sweep_on_another_backbone_has_its_own_folders_and_report(backbone, da
     assert results(tmp_path / "base2new/test_new/custom/shots_2/Blend/vit_b16+local-dir_./seed1")["total"]
     assert "on the backbone local-dir:." in capsys.readouterr().out
     assert "missing" not in next((tmp_path / "reports").glob("grid+local-dir*.md")).read_text()
+
+
+def test_a_file_that_changes_before_the_text_tower_is_read_is_an_error(backbone, tmp_path):
+    other, file = write_clip(tmp_path / "other", seed=1), shutil.copy(weights_of(backbone), tmp_path / "a.safetensors")
+    clip = Clip.load(backbone, FLOAT32, str(file))
+    with Path(file).open("r+b") as opened:
+        opened.write(Path(weights_of(other)).read_bytes())
+    with pytest.raises(DomainClipError, match=r"a\.safetensors has changed since it was loaded"):
+        _ = clip.text
+
+
+def test_a_model_loads_in_inference_mode(backbone, train, data_root, tmp_path):
+    trained = train("CoOp", tmp_path, **{"MODEL.BACKBONE.WEIGHTS": weights_of(backbone)})
+    with torch.inference_mode():
+        inside = domainclip.load(trained).predict(data_root / "custom/sand")
+    assert inside == domainclip.load(trained).predict(data_root / "custom/sand")
+
+
+def test_a_pretrained_model_keeps_its_activation(backbone):
+    with pytest.raises(DomainClipError, match="ACTIVATION is for a file"):
+        clip_of(backbone, **{"MODEL.BACKBONE.ACTIVATION": "GELU"})
+
+
+def test_a_run_that_cropped_for_a_backbone_that_squashes_is_stale(any_backbone, train, tmp_path):
+    stored = results(train("ZeroshotCLIP", tmp_path, "--backbone", any_backbone))
+    assert not Staleness().cause(stored)
+    squashes = stored["fingerprints"].pop(traits.RESIZE_MODE) == "squash"
+    assert ("other preprocessing" in Staleness().cause(stored)) == squashes

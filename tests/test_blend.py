@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 from sklearn.linear_model import Ridge
-from tiny import COLOURS, assert_same_run, results, values, write_images
+from tiny import assert_same_run, results, values, write_images
 
 import domainclip
 from domainclip.clip import backbone as backbone_module
@@ -95,9 +95,10 @@ def test_fit_defaults_to_siglip_for_blend_alone(data_root, monkeypatch):
         raise DomainClipError(name)
 
     monkeypatch.setattr(backbone_module, "load_backbone", name_only)
-    for trainer, expected in ((None, "SigLIP2"), ("CoOp", "ViT-B/16")):
+    coop = {"TRAINER.NAME": "CoOp"}
+    for given, expected in (({}, "SigLIP2"), ({"trainer": "CoOp"}, "ViT-B/16"), ({"settings": coop}, "ViT-B/16")):
         with pytest.raises(DomainClipError, match=f"^{expected}$"):
-            domainclip.fit(data_root / "custom", trainer=trainer)
+            domainclip.fit(data_root / "custom", **given)
 
 
 def test_unlabelled_images_mend_what_one_odd_example_gets_wrong(backbone):
@@ -117,14 +118,13 @@ def test_unlabelled_images_mend_what_one_odd_example_gets_wrong(backbone):
 
 @pytest.fixture
 def pool(tmp_path):
-    shifted = {name: tuple(value + 3 for value in colour) for name, colour in COLOURS.items()}
-    return write_images(tmp_path / "pool", per_class=6, colours=shifted)
+    return write_images(tmp_path / "pool", per_class=6, seed=1)
 
 
 def test_the_command_and_python_learn_the_same_from_a_pool(pool, backbone, data_root, tmp_path, capsys):
     data, chosen = data_root / "custom", {"backbone": backbone, "shots": 1}
     flags = ["--backbone", backbone, "--shots", "1", "--out", str(tmp_path / "command")]
-    main(["fit", str(data), *flags, "--unlabelled", *map(str, sorted(pool.iterdir()))])
+    main(["fit", str(data), *flags, "--unlabelled", *map(str, sorted(pool.iterdir())), "SEED", "0"])
     assert "fitted to 6 images and 36 unlabelled ones" in capsys.readouterr().out
     model = domainclip.fit(data, unlabelled=pool, out=tmp_path / "python", **chosen)
     assert_same_run(tmp_path / "command", tmp_path / "python")
@@ -152,6 +152,8 @@ def test_another_pool_is_another_run(pool, backbone, data_root, tmp_path):
 def test_held_out_images_stay_out_of_the_pool(pool, backbone, data_root):
     data = data_root / "custom"
     assert "and 36 unlabelled" in domainclip.fit(data, unlabelled=[data, pool, pool], backbone=backbone).summary
+    arrays = [np.asarray(Image.open(path)) for path in sorted(data.rglob("*.png"))]  # 12 of the 72 are held out
+    assert "and 60 unlabelled" in domainclip.fit(data, unlabelled=arrays, backbone=backbone).summary
     few = domainclip.fit(data, unlabelled=pool, backbone=backbone, settings={"DATASET.MOST_UNLABELLED": 31})
     assert "and 31 unlabelled" in few.summary
     with pytest.raises(DomainClipError, match="no unlabelled image that is not among the labelled"):

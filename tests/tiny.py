@@ -97,8 +97,8 @@ def write_encoder(folder, architecture="vit_tiny_patch16_224", seed=0, **argumen
     return f"local-dir:{folder}"
 
 
-def write_images(folder, per_class=12, colours=COLOURS):
-    random = np.random.default_rng(0)
+def write_images(folder, per_class=12, colours=COLOURS, seed=0):
+    random = np.random.default_rng(seed)
     for name, colour in colours.items():
         (folder / name).mkdir(parents=True)
         for number in range(per_class):

@@ -128,9 +128,7 @@ def claims() -> str:
     three, first, overall = "three sets", "otat/table1", (AVERAGE, "HM")
     brain = [ours("dcpl/table4", name, "btmri", "HM") for name in ("CLIP", "MaPLe", "DCPL")]
     parts = [ours("parts", row.name, "ucm", "1-shot") for row in rows("parts")]
-    lines = [
-        CLAIMS
-    ]
+    lines = [CLAIMS]
     return formats.as_markdown([formats.Block(["Paper", "Claim", "Verdict", "Evidence"], lines)])
 
 
@@ -138,7 +136,9 @@ def page() -> str:
     everything = sections()
     counts = tally([block for own in everything for block in (*own.shown, *own.folded)])
     meanings = {MEASURED: "Our accuracy", **REASONS}
-    legend = formats.Block(["In a cell", "Cells", "Meaning"], [[key, str(counts[key]), meanings[key]] for key in meanings])
+    legend = formats.Block(
+        ["In a cell", "Cells", "Meaning"], [[key, str(counts[key]), meanings[key]] for key in meanings]
+    )
     empty = [f"- {own.title}: {' or '.join(sorted(tally(own.folded)))}" for own in everything if not own.shown]
     parts = [
         "# Reproduction\n\nWhat we found of each claim of the two papers. The tables below have every cell.",

@@ -60,7 +60,7 @@ def fit(
         The model. Its `accuracy` is that on the held-out images, or None if none could be spared.
     """
     require(shots is None or shots >= 1, f"shots is {shots}, but must be at least 1.")
-    method = TRAINERS.get(trainer or DEFAULT_TRAINER)
+    method = TRAINERS.get(str((settings or {}).get("TRAINER.NAME") or trainer or DEFAULT_TRAINER))
     own = {"TRAINER.NAME": method.__name__, "SEED": seed, **_holding_out(shots, method.chooses_on_validation)}
     if backbone:
         own["MODEL.BACKBONE.NAME"] = backbone

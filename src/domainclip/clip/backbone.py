@@ -27,7 +27,7 @@ class Clip:
         self.name = name
         self.precision = precision
         self.plain, self.frozen = plain, frozen
-        model, self.fingerprint, self._text_weights = loaded
+        model, self.fingerprint, self._complete = loaded
         self._model = model.eval().requires_grad_(not frozen)
         self.logit_scale = float(model.logit_scale.detach().exp())
         self.embed_dim: int = model.embed_dim
@@ -54,13 +54,13 @@ class Clip:
 
         `traits` take the place of the backbone's own activation and preprocessing.
         """
-        return cls(name, load_backbone(name, weights, traits or {}), precision, plain, frozen)
+        with torch.inference_mode(False):  # the text tower is filled in later, perhaps outside a caller's mode
+            return cls(name, load_backbone(name, weights, traits or {}), precision, plain, frozen)
 
     @cached_property
     def model(self) -> Any:
         """The whole open_clip model. Unless it is tuned or plain, the towers have taken its blocks' matrices."""
-        self._model.load_state_dict(self._text_weights, strict=False)
-        self._text_weights.clear()
+        self._complete()
         return self._model.to(self.precision.device)
 
     @cached_property
@@ -75,6 +75,7 @@ class Clip:
 
     def tuned_norms(self) -> nn.ModuleList:
         """Make every layer norm trainable, for a method to keep as its own. The matrices stay in their fast form."""
+        _ = self.text  # it takes over its matrices while they count as frozen
         self.frozen = False
         self.image.without_additions = self.cached(self._uncached)
         return nn.ModuleList(own for own in self.model.modules() if isinstance(own, nn.LayerNorm)).requires_grad_()

@@ -1,6 +1,6 @@
 """Building a backbone's open_clip model from its name and, if one is given, its weights file."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
@@ -31,8 +31,8 @@ _OF_TRANSFORMERS = (
 class Loaded(NamedTuple):
     model: Any
     fingerprint: str
-    text_weights: State
-    """What is still to be copied into the model. Many predictions need no text tower, which is the larger one."""
+    complete: Callable[[], None] = lambda: None
+    """Copies the text tower's weights into the model. Many predictions do without that tower, the larger one."""
 
 
 def load_backbone(name: str, weights: str, stated: Traits) -> Loaded:
@@ -53,7 +53,7 @@ def load_backbone(name: str, weights: str, stated: Traits) -> Loaded:
         if own := BACKBONES.get(name):
             return _from_file(name, Path(download_pretrained_from_hf(own.repository, own.file)), setting, stated)
         model = open_clip.create_model(architecture, require_pretrained=True, **open_clip_arguments(name, stated))
-        return Loaded(model, fingerprint(model.state_dict()), {})
+        return Loaded(model, fingerprint(model.state_dict()))
 
 
 @contextmanager
@@ -93,12 +93,28 @@ def _from_file(name: str, path: Path, setting: str, stated: Traits) -> Loaded:
     require_fit(expected, state, f"{source} does not fit {architecture}")
     of_text = {key: value for key, value in state.items() if not key.startswith(("visual.", "logit_"))}
     model.load_state_dict({key: value for key, value in state.items() if key not in of_text}, strict=False)
-    return Loaded(model, _fingerprint_of_file(path, state, expected), of_text)
+    file = path.absolute()
+    digest = _digest_of(file)
+
+    def complete() -> None:
+        # The tensors of a safetensors file are mapped, and so follow any change to it.
+        require(
+            not file.exists() or _digest_of(file) == digest,
+            f"{source} has changed since it was loaded. Run this again.",
+        )
+        model.load_state_dict(of_text, strict=False)
+        of_text.clear()
+
+    return Loaded(model, _fingerprint_of_file(digest, state, expected), complete)
 
 
-def _fingerprint_of_file(path: Path, state: State, expected: State) -> str:
+def _digest_of(file: Path) -> str:
+    return content_digests(file, [str(file)])[0]
+
+
+def _fingerprint_of_file(key: str, state: State, expected: State) -> str:
     """That of the weights as the model holds them. It is remembered, so that the whole file is read only once."""
-    cache, (key,) = Cache("fingerprint"), content_digests(path.absolute(), [str(path.absolute())])
+    cache = Cache("fingerprint")
     if known := cache.read([key]):
         return known[key].decode()
     digest = fingerprint({name: value.to(expected[name].dtype) for name, value in state.items()})

@@ -9,7 +9,7 @@ import open_clip
 import tokenizers
 import torch
 from huggingface_hub import hf_hub_download
-from open_clip.tokenizer import get_clean_fn
+from open_clip.tokenizer import DEFAULT_CONTEXT_LENGTH, get_clean_fn
 from torch import Tensor
 
 from domainclip.clip.loading import naming_failures
@@ -39,7 +39,8 @@ def load_tokenizer(name: str) -> Any:
     architecture = architecture_of(name)
     with naming_failures(name):
         config = open_clip.get_model_config(architecture).get("text_cfg", {})
-        if "hf_tokenizer_name" not in config or config.get("tokenizer_kwargs") != {"clean": "canonicalize"}:
+        is_siglip = "siglip" in config.get("hf_tokenizer_name", "").lower()
+        if not is_siglip or config.get("tokenizer_kwargs") != {"clean": "canonicalize"}:
             return open_clip.get_tokenizer(architecture)
         tokenizer_file, config_file = (
             Path(name.removeprefix("local-dir:"), file)
@@ -47,4 +48,4 @@ def load_tokenizer(name: str) -> Any:
             else Path(hf_hub_download(config["hf_tokenizer_name"], file))
             for file in ("tokenizer.json", "tokenizer_config.json")
         )
-        return SigLIPTokenizer(tokenizer_file, config_file, config["context_length"])
+        return SigLIPTokenizer(tokenizer_file, config_file, config.get("context_length", DEFAULT_CONTEXT_LENGTH))

@@ -3,7 +3,9 @@
 A weights file records neither, and the wrong ones load without an error.
 """
 
+import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import open_clip
@@ -12,6 +14,7 @@ from yacs.config import CfgNode
 
 from domainclip.clip.named import BACKBONES, is_bare
 from domainclip.errors import SettingNeeded, require
+from domainclip.setting import LOCAL_MODEL
 
 # Saved models and run identities hold these names.
 ACTIVATION, HEADS = "the backbone's activation", "the backbone's attention heads"
@@ -49,6 +52,10 @@ def stated_traits(cfg: CfgNode, recorded: Traits) -> dict[str, Any]:
     """The traits that the settings give, and those that a saved model has `recorded` and its backbone leaves open."""
     backbone, options = cfg.MODEL.BACKBONE, cfg.INPUT
     stated = {trait: value for trait, value in recorded.items() if trait == RESIZE_MODE or is_bare(backbone.NAME)}
+    require(
+        backbone.WEIGHTS or backbone.ACTIVATION == "auto",
+        f"{_KEYS[ACTIVATION]} is for a file in MODEL.BACKBONE.WEIGHTS. {backbone.NAME} has its own, so leave it out.",
+    )
     for trait, value in ((ACTIVATION, backbone.ACTIVATION), (RESIZE_MODE, options.RESIZE_MODE)):
         if value != "auto":
             stated[trait] = value
@@ -58,8 +65,9 @@ def stated_traits(cfg: CfgNode, recorded: Traits) -> dict[str, Any]:
             not value or are_numbers, f"{_KEYS[trait]} is {value}, but must be three numbers like {_OF_OPENAI[trait]}."
         )
         # CoOp's config files all state OpenAI's statistics, so those do not correct another pretrained model's.
-        if value and backbone.WEIGHTS and (is_bare(backbone.NAME) or not agree(value, _OF_OPENAI[trait])):
-            stated[trait] = list(value)
+        is_openais = agree(value, _OF_OPENAI[trait])
+        if value and backbone.WEIGHTS and (is_bare(backbone.NAME) or not is_openais):
+            stated[trait] = _OF_OPENAI[trait] if is_openais else list(value)
     return stated
 
 
@@ -68,6 +76,15 @@ def implied_traits(name: str) -> dict[str, Any]:
     if not is_bare(name):
         return {RESIZE_MODE: _OF_OPENAI[RESIZE_MODE]}
     return {ACTIVATION: _activation("quickgelu" in name.lower()), **_OF_OPENAI}
+
+
+def keeps_implied_traits(name: str) -> bool:
+    """Whether it is known, without loading the backbone, that it still has its `implied_traits`."""
+    if not name.startswith(LOCAL_MODEL):
+        return name in BACKBONES
+    file = Path(name.removeprefix(LOCAL_MODEL), "open_clip_config.json")
+    preprocessing = json.loads(file.read_bytes()).get("preprocess_cfg", {}) if file.is_file() else {}
+    return preprocessing.get("resize_mode") in (None, _OF_OPENAI[RESIZE_MODE])
 
 
 def open_clip_arguments(name: str, stated: Traits) -> dict[str, Any]:

@@ -31,7 +31,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     train.add_settings(parser, "such as INPUT.BANDS 4,3,2")
 
 
+def _separate_settings(args: argparse.Namespace) -> None:
+    """`--unlabelled` takes every word that follows it, and so also any KEY VALUE pairs."""
+    from domainclip.config import declared
+
+    words, known = args.unlabelled or [], declared()
+    if keys := [place for place, word in enumerate(words) if word in known]:
+        args.unlabelled, args.overrides = words[: keys[0]], [*args.overrides, *words[keys[0] :]]
+
+
 def run(args: argparse.Namespace) -> None:
+    _separate_settings(args)
     flags = {key: vars(args)[key] for key, _, _ in _TABLE_FLAGS.values() if vars(args)[key]}
     chosen = {name: vars(args)[name] for name in ("unlabelled", "trainer", "backbone", "shots", "seed", "out")}
     with log.console():

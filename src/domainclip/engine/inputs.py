@@ -54,7 +54,7 @@ def for_training(cfg: CfgNode, split: Split, needs_test: bool, reader: ImageRead
     guard.require_readable([*tested, *(split.val if uses_validation(cfg) else ()), *split.unlabelled])
     for samples in (tested, split.unlabelled):
         _require_in_range(reader, split, samples, facts)
-    return Inputs(split, reader, guard, facts)
+    return Inputs(replace(split, unlabelled=guard.unlabelled()), reader, guard, facts)
 
 
 def for_evaluation(cfg: CfgNode, split: Split, model: SavedModel | None) -> Inputs:

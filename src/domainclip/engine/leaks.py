@@ -66,6 +66,18 @@ class Guard:
     def require_readable(self, samples: Sequence[Sample]) -> None:
         self._signatures.of(samples)
 
+    def unlabelled(self) -> list[Sample]:
+        """The unlabelled images that are no near-copies of held-out ones."""
+        pool, held_out = self._split.unlabelled, [*self._split.val, *self._split.test]
+        if not (pool and held_out and self._is_strict):
+            return list(pool)
+        are_copies = copies.near_copies(self._signatures.of(pool), self._signatures.of(held_out))
+        if paths := [sample.path for sample in compress(pool, are_copies)]:
+            logger.warning(
+                f"{len(paths):,} unlabelled image(s) are left out, as copies of held-out ones: {examples(paths)}"
+            )
+        return [sample for sample, is_copy in zip(pool, are_copies, strict=True) if not is_copy]
+
     def train_on(self, samples: Sequence[Sample]) -> None:
         remembered = samples if self._is_strict else ()
         require(

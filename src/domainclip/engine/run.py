@@ -60,7 +60,7 @@ class Run:
     def for_training(cls, cfg: CfgNode, split: Split, needs_test: bool = True) -> Self:
         images = inputs.for_training(cfg, split, needs_test)
         trainer = build_trainer(cfg, split.classes)
-        data = _of_training(cfg, split, identity.unlabelled_fingerprint(split))
+        data = _of_training(cfg, split, identity.unlabelled_fingerprint(images.split))
         run = cls(trainer, images, data)
         # A later version may read images in another way, and a run has to go on as it began.
         if (earlier := run._earlier_reader()) not in (None, images.reader):

@@ -7,6 +7,7 @@ from typing import Any
 from yacs.config import CfgNode
 
 from domainclip import log
+from domainclip.clip.traits import RESIZE_MODE, keeps_implied_traits
 from domainclip.config import build_config, describe, differences, flatten, still_declared
 from domainclip.data.splits import Split, is_present, load_split
 from domainclip.engine import identity
@@ -41,6 +42,8 @@ class Staleness:
         code = identity.code_of(TRAINERS.get(results["settings"]["TRAINER.NAME"]))
         if changed := differences(stored, code, code.keys() & stored.keys()):
             return describe(changed, code)
+        if RESIZE_MODE not in stored and not keeps_implied_traits(results["settings"]["MODEL.BACKBONE.NAME"]):
+            return "its backbone may now get other preprocessing, which a sweep checks"
         settings = still_declared(results["settings"])
         cfg = build_config([("the results of a run", settings)])
         for key, digest in identity.file_digests(cfg).items():

@@ -116,6 +116,12 @@ class Model:
         """How large the values were in training images outside the value range. Similar new images are no error."""
         return self.training.get("usual_magnitudes", ())
 
+    @property
+    def _shots(self) -> int:
+        """The mean number of labelled images behind each class that is scored, or 0 if some class had none."""
+        has_learnt = self._saved.values and self.trainer.classes == self._saved.classes
+        return self.training["shots"]["images"] // len(self._saved.classes) if has_learnt else 0
+
     def save(self, folder: str | Path) -> None:
         """Write the model, with its present settings, into a folder that `domainclip.load` and the commands take."""
         target = RunFolder(folder)
@@ -149,8 +155,7 @@ class Model:
         batches: Iterable[_Scored] = (self._score(*batch, transductive) for batch in read)
         if transductive and (batches := list(batches)):
             attempts, logits, features = zip(*batches, strict=True)
-            shots = (self.training.get("shots") or {}).get("images", 0) // len(self._saved.labels or self.labels)
-            refined = refine(torch.cat(logits), torch.cat(features), shots)
+            refined = refine(torch.cat(logits), torch.cat(features), self._shots)
             batches = [_Scored(list(chain(*attempts)), refined, torch.empty(0))]
         for batch in batches:
             best = batch.logits.softmax(dim=-1).topk(min(top, len(self.labels)))
