@@ -25,11 +25,11 @@ from domainclip.trainers.otat_parts import (
 
 @pytest.fixture(scope="module")
 def config(backbone, data_root):
-    def build(name="OTAT", **options):
+    def build(name="OTAT", recipe="OTAT/vit_b16_ep50_all_blocks", **options):
         data = {"DATASET.ROOT": str(data_root), "DATASET.NAME": "Custom", "DATASET.NUM_SHOTS": 2}
         run = {"TRAINER.NAME": name, "MODEL.BACKBONE.NAME": backbone, "USE_CUDA": False, "OPTIM.MAX_EPOCH": 8}
         own = {f"TRAINER.{name.upper()}.{key}": value for key, value in {"PREC": "fp32", **options}.items()}
-        return build_config([read_config_file(OTAT.recipe, "trainers"), ("test", data | run | own)])
+        return build_config([read_config_file(recipe, "trainers"), ("test", data | run | own)])
 
     return build
 
@@ -262,13 +262,14 @@ def test_episodes_that_cannot_be_drawn_fail_before_training(episodes, tmp_path):
 
 
 def test_support_prototypes_join_the_prediction_for_the_trained_classes_only(config):
-    learner = prepared(config(PROTOTYPE_WEIGHT=0.5))
+    learner = prepared(config(recipe=OTAT.recipe))
+    assert list(learner.trainer.image_mlp) == list(learner.trainer.text_attention) == list("345678")
     learner.finish()
     otat, support = learner.trainer, next(learner.batches.in_order(learner.split.train))
     images = next(learner.batches.in_order(learner.split.test)).images
     with torch.no_grad():
         prototypes = otat.image_features(support.images).unflatten(0, (6, 2)).mean(dim=1)
-        expected = 0.5 * 2 * otat.clip.logits(otat.image_features(images), prototypes)
+        expected = 0.25 * 2 * otat.clip.logits(otat.image_features(images), prototypes)
         for added in (expected, 0):
             without = otat.predict(otat.embed(images), otat.test_text(), otat.sentences)
             torch.testing.assert_close(otat.logits(images), without + added, atol=1e-3, rtol=0)

@@ -25,11 +25,13 @@ REASONS = {
 METHOD = f"""## How to read the tables
 
 `python tools/reproduction.py` writes this page from the `results.json` files in [results/](../results).
-[experiments.md](experiments.md) says how to run a table, and [departures.md](departures.md) where we depart from the papers.
+[experiments.md](experiments.md) says how to run a table, and [departures.md](departures.md) where we depart from the
+papers.
 
 All runs were made on a CPU, on our own splits, and with ViT-B/16 unless a row names another backbone. Most are in
-bfloat16; `precision` in a result file tells. Figures are test accuracies in percent, and HM is the harmonic mean of base
-and novel. {formats.LEGEND}
+bfloat16; `precision` in a result file tells. Figures are test accuracies in percent, and HM is the harmonic mean of
+base and novel.
+{formats.LEGEND}
 A row that is "quoted" is one that the paper takes from other papers.
 """
 FIGURES = """## OTAT, Figures 4 to 6
