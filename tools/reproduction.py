@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -112,26 +112,76 @@ def parts_at_1_shot() -> Grid:
 
 
 def claims() -> str:
-    """The verdicts are ours, and have to be read again whenever the results change."""
-
-    @cache
-    def rows(name: str) -> list[Row]:
-        grids = {"three sets": read_grid("dcpl/table1").narrowed(THREE_SETS), "parts": parts_at_1_shot()}
-        return list(table_of(grids.get(name) or read_grid(name)).rows)
-
-    def ours(grid: str, name: str, *place: str) -> str:
-        (mean,) = (row.cells[place].mean for row in rows(grid) if row.name == name and place in row.cells)
-        return f"{mean:.1f}"
-
-    def both(grid: str, name: str, *place: str) -> str:
-        published = next(row.published[place] for row in rows(grid) if row.name == name)
-        return f"{ours(grid, name, *place)} (paper {published:.1f})"
-
-    three, first, overall = "three sets", "otat/table1", (AVERAGE, "HM")
-    brain = [ours("dcpl/table4", name, "btmri", "HM") for name in ("CLIP", "MaPLe", "DCPL")]
-    parts = [ours("parts", row.name, "ucm", "1-shot") for row in rows("parts")]
-    lines = [CLAIMS]
+    """The figures are computed. The verdicts are ours, and have to be read again whenever the results change."""
+    three_sets, brain = (read_grid(name) for name in ("dcpl/table1", "dcpl/table4"))
+    average = partial(figure, table_of(three_sets.narrowed(THREE_SETS)), AVERAGE, "HM")
+    btmri = partial(figure, table_of(brain), "btmri", "HM")
+    ucm, parts = partial(figure, table_of(read_grid("otat/table1")), "ucm"), table_of(parts_at_1_shot())
+    steps = ", ".join(figure(parts, "ucm", "1-shot", row.name) for row in parts.rows)
+    lines = [
+        [
+            "DCPL",
+            "Its baselines' accuracy from base to novel",
+            "Confirmed",
+            f"HM over three data sets: CLIP {average('CLIP')}, CoOp {average('CoOp')}, MaPLe {average('MaPLe')}",
+        ],
+        [
+            "",
+            "It beats MaPLe on remote-sensing images",
+            "Could not test",
+            f"We lack RS-MAE. With DINOv2 its HM is {average('DCPL')}, within MaPLe's deviation between seeds.",
+        ],
+        [
+            "",
+            "It beats MaPLe on medical images",
+            "Could not test",
+            f"We lack MedSAM. HM on BTMRI: {btmri('DCPL')} with DINOv2, and {btmri('MaPLe')} for MaPLe.",
+        ],
+        ["", "Each control net and the noise help", "Could not test", "With DINOv2, no part makes a clear difference"],
+        ["", "It transfers best from MLRSNet", "Could not test", "We lack MLRSNet"],
+        [
+            "OTAT",
+            "Its accuracy on all classes",
+            "Within about a point",
+            f"UCM with adapters in six blocks: {ucm('1-shot', 'OTAT')} at 1 shot, {ucm('5-shot', 'OTAT')} at 5",
+        ],
+        [
+            "",
+            "Adapters belong in every block",
+            "Contradicted",
+            f"That, without support prototypes, gives {ucm('1-shot', 'OTAT (12V-12T)')} and {ucm('5-shot', 'OTAT (12V-12T)')}",
+        ],
+        [
+            "",
+            "It beats the baselines",
+            "Confirmed at 1 shot",
+            f"On UCM the best is LP++ with {ucm('1-shot', 'LP++')}, but our full fine-tuning is not tuned",
+        ],
+        [
+            "",
+            "Its accuracy on 5-way episodes",
+            "Not reached",
+            f"{ucm('5-way 1-shot', 'OTAT (5-way)')} on UCM at 1 shot, and only with support prototypes added",
+        ],
+        [
+            "",
+            "The OT loss, the OTA structure and the EAW loss each help",
+            "Confirmed for the OT loss",
+            f"Adding them in turn at 1 shot, mostly with one seed: {steps}",
+        ],
+        ["", "Transport is cheapest on the object", "Contradicted at 1 shot", "Figure 6 comes out inverted"],
+        ["", "The cosine cost and its loss weights are best", "Not tested", "Tables 4 to 7 have not been run"],
+        ["", "It transfers best from NWPU-RESISC45", "Could not test", "We lack NWPU-RESISC45"],
+    ]
     return formats.as_markdown([formats.Block(["Paper", "Claim", "Verdict", "Evidence"], lines)])
+
+
+def figure(table: Table, dataset: str, column: str, name: str) -> str:
+    """Our mean in the one row of this name that has one, with the paper's figure if there is any."""
+    place = dataset, column
+    (row,) = (row for row in table.rows if row.name == name and place in row.cells)
+    paper = f" (paper {row.published[place]:.1f})" if place in row.published else ""
+    return f"{row.cells[place].mean:.1f}{paper}"
 
 
 def page() -> str:
