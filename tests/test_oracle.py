@@ -47,7 +47,7 @@ def test_logits_and_gradients_match_the_published_code(name, oracle, real_clip, 
             def __call__(self, images):
                 return domain_features
 
-        monkeypatch.setattr("domainclip.trainers.dcpl.DomainEncoder", lambda *_: StoredEncoder())
+        monkeypatch.setattr("domainclip.trainers.dcpl.load_encoder", lambda *_: StoredEncoder())
     options = {"cocoop": {"CTX_INIT": "a photo of a"}, "dcpl": {"CONTROL_NETS": "published"}}.get(
         name, case["settings"]
     )

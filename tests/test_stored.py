@@ -53,7 +53,9 @@ def assert_has_values_of(folder, stored):
 
 
 def spec_of(finished, folder):
-    return RunSpec({**results(finished)["settings"], "OUTPUT_DIR": folder})
+    settings = results(finished)["settings"]
+    recipe = "OTAT/vit_b16_ep50_all_blocks" if settings["TRAINER.NAME"] == "OTAT" else ""  # its default then
+    return RunSpec({**settings, "OUTPUT_DIR": folder}, config=recipe)
 
 
 def test_the_archive_has_every_trainer_of_its_time():
