@@ -144,7 +144,8 @@ def test_mended_dassl_resumes_on_our_schedule(scheduler, warmup, tmp_path):
 
     mend_dassl()
     options, model = get_cfg_default().OPTIM, torch.nn.Linear(1, 1)
-    options.update(MIN_LR=0.0, LR_SCHEDULER=scheduler, STEPSIZE=(2, 3), WARMUP_EPOCH=warmup[0], WARMUP_TYPE=warmup[1])
+    options.update(MIN_LR=0.0, RESTART_AT=0.0)  # these two are ours
+    options.update(LR_SCHEDULER=scheduler, STEPSIZE=(2, 3), WARMUP_EPOCH=warmup[0], WARMUP_TYPE=warmup[1])
     for epoch in range(options.MAX_EPOCH):
         optimizer = build_optimizer(model, options)
         schedule = build_lr_scheduler(optimizer, options)

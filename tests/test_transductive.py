@@ -61,3 +61,12 @@ def test_a_handful_is_left_alone():
 def test_the_model_stays_as_certain_as_it_was(certainty):
     logits, features, _ = batch([30] * 3, 0)
     torch.testing.assert_close(margin(refine(certainty * logits, features)), certainty * margin(logits))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_classes_that_are_absent_get_no_images_from_a_confident_model(seed):
+    torch.manual_seed(seed)
+    labels = torch.arange(160) % 10
+    members = F.one_hot(labels, 19).float()
+    logits, features = members + 0.1 * torch.randn(160, 19), members + 0.1 * torch.randn(160, 19)
+    assert refine(logits, features).argmax(dim=1).equal(labels)

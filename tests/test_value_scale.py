@@ -19,7 +19,8 @@ def chips(colour, count):
 def fit(backbone):
     def run(colours, **named):
         images = [chip for colour in colours.values() for chip in chips(colour, 4)]
-        return domainclip.fit(images, np.repeat(list(colours), 4), settings={"MODEL.BACKBONE.NAME": backbone} | named)
+        settings = {"TRAINER.BLEND.STATISTICS": "mean", **named}  # the deviation of a flat chip is only its noise
+        return domainclip.fit(images, np.repeat(list(colours), 4), backbone=backbone, settings=settings)
 
     return run
 

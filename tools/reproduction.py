@@ -149,7 +149,7 @@ def claims() -> str:
             "",
             "Adapters belong in every block",
             "Contradicted",
-            f"That, without support prototypes, gives {ucm('1-shot', 'OTAT (12V-12T)')} and {ucm('5-shot', 'OTAT (12V-12T)')}",
+            f"That gives {ucm('1-shot', 'OTAT (12V-12T)')} and {ucm('5-shot', 'OTAT (12V-12T)')}, without prototypes",
         ],
         [
             "",

@@ -155,7 +155,7 @@ class Blend(Trainer):
         if unlabelled is None:
             return head
         more, image = scaling(unlabelled)
-        scores = refine(self.scores(head, more, image), more, shots=len(labels) // len(text))
+        scores = refine(self.scores(head, more, image), more, shots=len(labels) // len(text), centres=True)
         guessed = (PSEUDO_LABEL_SHARPNESS * scores / margin(scores)).softmax(dim=-1) - self.prior(image, text)
         rows = (x, more), (missing, guessed), (weights, x.new_full([len(more)], options.UNLABELLED_WEIGHT))
         x, missing, weights = map(torch.cat, rows)

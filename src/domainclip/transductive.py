@@ -17,15 +17,18 @@ logger = logging.getLogger(__name__)
 # Chosen on validation images of five data sets, with balanced and unbalanced classes. Scores are in units of `margin`.
 NEIGHBOURS, ROUNDS, VOTE, SHARPNESS, MOST_REGRET = 5, 5, 1.5, 5.0, 0.035
 SOME_SKEW, MOST_SKEW = 0.3, 0.6
+MOST_SURPLUS = 0.2  # the share of the images that may have to change their class for all classes to be equal
 LEAST_IMAGES_PER_CLASS = 5
 _ROWS_AT_ONCE = 1024
 
 
-def refine(logits: Tensor, features: Tensor, shots: int = 1) -> Tensor:
+def refine(logits: Tensor, features: Tensor, shots: int = 1, centres: bool = False) -> Tensor:
     """Refine [images, classes] logits, using [images, width] features to tell which images are alike.
 
     Args:
         shots: the model's labelled images per class. The more it had, the less the other images count.
+        centres: subtract each class's mean score from an unbalanced result. That makes better pseudo-labels to fit
+            to, but worse predictions where some classes are absent.
     """
     images, classes = logits.shape
     if images < LEAST_IMAGES_PER_CLASS * classes:
@@ -43,11 +46,14 @@ def refine(logits: Tensor, features: Tensor, shots: int = 1) -> Tensor:
 
     refined = with_votes()
     forced = _balanced(refined).argmax(dim=1, keepdim=True)
-    if (refined.amax(dim=1, keepdim=True) - refined.take_along_dim(forced, dim=1)).mean() <= MOST_REGRET:
+    regret = (refined.amax(dim=1, keepdim=True) - refined.take_along_dim(forced, dim=1)).mean()
+    shares = refined.argmax(dim=1).bincount(minlength=classes) / images
+    # A soft plan can fill an absent class without changing any image's first choice, so regret alone does not tell.
+    if regret <= MOST_REGRET and (shares - 1 / classes).clamp(min=0).sum() <= MOST_SURPLUS:
         refined = with_votes(is_balanced=True)
-    else:
+    elif centres:
         # A few labels favour some classes for no reason, which centring undoes. It would harm a class that dominates.
-        skew = (float(refined.argmax(dim=1).bincount().max()) / images * classes - 1) / max(1, classes - 1)
+        skew = (float(shares.max()) * classes - 1) / max(1, classes - 1)
         refined = with_votes(centring=strength * min(1, max(0, (MOST_SKEW - skew) / (MOST_SKEW - SOME_SKEW))))
     return refined * margin(logits)  # so that the votes do not inflate the probabilities
 

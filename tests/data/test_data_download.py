@@ -84,6 +84,7 @@ def real_layout(dataset):
     if name == "BTMRI":
         return pictures([f"{part}/{c}" for part in ("Training", "Testing") for c in classes], 1)
     top = {
+        "EuroSAT": "EuroSAT_RGB",
         "UCM": "UCMerced_LandUse/Images",
         "WHURS19": "WHU-RS19",
         "AID": "AID",
