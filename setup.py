@@ -7,6 +7,6 @@ FOLDERS = {f"domainclip.{name}": name for name in ("trainers", "datasets", "conf
 setup(
     packages=[*find_packages("src"), *FOLDERS],
     package_dir={"domainclip": "src/domainclip", **FOLDERS},
-    package_data={"domainclip": ["py.typed"], "domainclip.configs": ["**/*.yaml"]},
+    package_data={"domainclip": ["py.typed", "inference/*.jinja"], "domainclip.configs": ["**/*.yaml"]},
     include_package_data=False,
 )

@@ -57,7 +57,7 @@ def test_fit_takes_images_in_any_form(form, paths, arrays, labels, tiny):
     pictures = (Image.open(path) for path in paths)
     images = {"paths": paths, "pictures": pictures, "arrays": list(arrays), "tensor": torch.tensor(arrays)}[form]
     model = domainclip.fit(images, np.array(labels), settings=tiny)
-    assert (model.labels, model.accuracy, model.results["total"]) == (tuple(COLOURS), 100, 12)
+    assert (model.labels, model.accuracy, model.results["total"]) == (tuple(COLOURS), 100, 72)
     assert 0 <= model.zero_shot_accuracy < 100
 
 

@@ -53,9 +53,19 @@ def test_the_scores_are_the_formula(recipe, domain, groups, ridge, weights, stan
     (x, prior), (x_test, prior_test) = inputs_and_prior(train), inputs_and_prior(test)
     regression = Ridge(alpha=2 * ridge, fit_intercept=False).fit(x, np.eye(3)[np.tile(labels, 2)] - prior)
     described, queries, text_features = (torch.tensor(own).float() for own in (train, test, text))
+    described, queries = (blend.used_in(DOMAINS[domain], own) for own in (described, queries))
     head = blend.fit_head(described.unflatten(0, (2, -1)), torch.tensor(labels), text_features, DOMAINS[domain])
     scores = blend.scores(head, *head.scaling(queries)).numpy()
     assert scores == pytest.approx(prior_test + regression.predict(x_test), abs=2e-3)
+
+
+def test_balanced_classes_count_equally(backbone):
+    torch.manual_seed(0)
+    blend, domain = blend_of("Blend/siglip2", backbone), DOMAINS["other"]
+    blend.options.RIDGE, text = 1e4, torch.zeros(2, 32)  # the fit is then in proportion to each class's weight
+    described = torch.randn(1, 10, sum(blend.widths_in(domain)))
+    bias = blend.fit_head(described, torch.tensor([0] * 9 + [1]), text, domain).weight[-1]
+    assert bias.tolist() == pytest.approx([(5 - 10 * 0.2 / 2) / 1e4] * 2, rel=0.01)
 
 
 def test_a_weight_counts_like_a_repeated_row():
@@ -149,11 +159,11 @@ def test_another_pool_is_another_run(pool, backbone, data_root, tmp_path):
             fit(other)
 
 
-def test_held_out_images_stay_out_of_the_pool(pool, backbone, data_root):
+def test_labelled_images_stay_out_of_the_pool(pool, backbone, data_root):
     data = data_root / "custom"
     assert "and 36 unlabelled" in domainclip.fit(data, unlabelled=[data, pool, pool], backbone=backbone).summary
-    arrays = [np.asarray(Image.open(path)) for path in sorted(data.rglob("*.png"))]  # 12 of the 72 are held out
-    assert "and 60 unlabelled" in domainclip.fit(data, unlabelled=arrays, backbone=backbone).summary
+    arrays = [np.asarray(Image.open(path)) for path in sorted(data.rglob("*.png"))]
+    assert "and 36 unlabelled" in domainclip.fit(data, unlabelled=[*arrays, pool], backbone=backbone).summary
     few = domainclip.fit(data, unlabelled=pool, backbone=backbone, settings={"DATASET.MOST_UNLABELLED": 31})
     assert "and 31 unlabelled" in few.summary
     with pytest.raises(DomainClipError, match="no unlabelled image that is not among the labelled"):

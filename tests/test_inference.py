@@ -45,29 +45,30 @@ def rows(path):
     return list(csv.DictReader(Path(path).read_text(encoding="utf-8").splitlines()))
 
 
-def test_fit_reports_held_out_accuracy_beside_zero_shot(folder):
+def test_fit_reports_its_accuracy_beside_zero_shot(folder):
     about = (folder / "about.txt").read_text()
-    assert f"fitted to 60 images.\nDomain: {results(folder)['domain']}" in about
-    assert "Accuracy on 12 held-out images: 100.0%\nZero-shot CLIP on the same images: " in about
+    assert f"fitted to 72 images.\nDomain: {results(folder)['domain']}" in about
+    assert "Accuracy on 72 images, by 8-fold cross-validation: 100.0%" in about
+    assert "\nZero-shot CLIP on the same images: " in about
 
 
 @pytest.mark.parametrize(
     ("per_class", "words", "trained", "tested"),
-    [(1, [], 1, 0), (5, [], 5, 0), (5, ["--shots", 5], 5, 0), (5, ["--shots", 3], 3, 2), (12, ["--shots", 1], 1, 6)],
+    [(1, [], 1, 0), (5, [], 5, 5), (5, ["--shots", 5], 5, 5), (5, ["--shots", 3], 3, 5), (12, ["--shots", 1], 1, 6)],
 )
-def test_fit_holds_out_only_what_can_be_spared(per_class, words, trained, tested, fit, tmp_path, capsys):
+def test_fit_trains_on_the_shots_and_scores_what_it_can(per_class, words, trained, tested, fit, tmp_path, capsys):
     out = fit(write_images(tmp_path / "images", per_class), tmp_path / "model", *words)
     printed = capsys.readouterr().out
     assert f"fitted to {6 * trained} images" in printed
-    assert results(out)["total"] == 6 * tested if tested else "No image was held out" in printed
+    assert results(out)["total"] == 6 * tested if tested else "There is no estimate" in printed
 
 
 def test_one_small_class_does_not_stop_the_others_from_being_tested(fit, tmp_path, capsys):
     images = write_images(tmp_path / "images", 20, {"sand": COLOURS["sand"], "snow": COLOURS["snow"]})
-    write_images(images, 3, {"green": COLOURS["green"]})
-    result = results(fit(images, tmp_path / "model"))
-    assert (result["total"], result["shots"]["least"], result["shots"]["most"]) == (8, 3, 16)
-    assert "No image could be spared of: green" in capsys.readouterr().out
+    write_images(images, 1, {"green": COLOURS["green"]})
+    result = results(fit(images, tmp_path / "model", "--trainer", "CoOp", "OPTIM.MAX_EPOCH", 1))
+    assert (result["total"], result["shots"]["least"], result["shots"]["most"]) == (12, 1, 14)
+    assert "There is no estimate for: green" in capsys.readouterr().out
 
 
 def test_fit_leaves_nothing_in_the_way_of_the_next_try(fit, tmp_path):
@@ -86,7 +87,7 @@ def test_fit_keeps_a_patient_whole_even_if_that_leaves_nothing_to_test(fit, data
     lines = [f"{path},={path.parent.name},{path.parent.name}" for path in data_root.glob("custom/s*/*")]
     (tmp_path / "labels.csv").write_text("\n".join(["path,label,patient", *lines]))
     out = fit(tmp_path / "labels.csv", tmp_path / "model")
-    assert "No image was held out" in capsys.readouterr().out
+    assert "it needs at least two patients or scenes of a class" in capsys.readouterr().out
     main(["predict", str(out), str(data_root / "custom/sand/0.png"), "--out", str(tmp_path / "out.csv")])
     assert [(row["label"], row["label_2"]) for row in rows(tmp_path / "out.csv")] == [("'=sand", "'=snow")]
 
@@ -128,7 +129,16 @@ def test_predict_goes_on_past_unreadable_files(folder, data_root, tmp_path, caps
     printed, table = capsys.readouterr().out, rows(tmp_path / "out.csv")
     for cause in ("1.png: image file is truncated", "absent.jpg: No such file", "empty: the folder holds no images"):
         assert cause in printed
-    assert list(table[0]) == ["path", "label", "probability", "label_2", "probability_2", "label_3", "probability_3"]
+    assert list(table[0]) == [
+        "path",
+        "label",
+        "probability",
+        "label_2",
+        "probability_2",
+        "label_3",
+        "probability_3",
+        "familiar",
+    ]
     assert [row["label"] for row in table] == ["red_roof"] * 11 + ["snow"]
 
 
@@ -160,8 +170,8 @@ def test_predict_replaces_only_its_own_files(folder, data_root, tmp_path):
     assert {row["label"] for row in rows(tmp_path / "out.csv")} == {"snow"}
 
 
-def test_paths_pictures_and_arrays_agree(model, data_root):
-    path = data_root / "custom/green/3.png"
+def test_paths_pictures_and_arrays_agree(model, tmp_path):
+    path = write_images(tmp_path, 1, seed=8) / "green/0.png"
     picture = Image.open(path)
     array = np.asarray(picture)
     given = [path, str(path), picture, picture.convert("RGBA"), array, np.asarray(picture.convert("RGBA"))]

@@ -70,7 +70,7 @@ def test_fit_scores_both_its_figures_without_the_copies(parts, backbone):
     copy_into_test(parts, "sand/0")
     model = domainclip.fit(parts, settings={"MODEL.BACKBONE.NAME": backbone})
     assert "Accuracy on 8 held-out images" in model.summary
-    assert "copies of training images: 1 " in model.summary
+    assert "1 further image(s) are not scored, as they are near-copies" in model.summary
     assert model.zero_shot_accuracy % 12.5 == 0
 
 
@@ -78,8 +78,9 @@ def test_fit_says_so_if_only_copies_were_held_out(parts, backbone):
     for path in list(parts.glob("test/*/*")):
         path.unlink()
     copy_into_test(parts, "sand/0", "snow/0")
-    model = domainclip.fit(parts, settings={"MODEL.BACKBONE.NAME": backbone})
-    assert (model.accuracy, "Every held-out image is a near-copy" in model.summary) == (None, True)
+    assert domainclip.fit(parts, backbone=backbone).results["part"] == "cross-validation"
+    model = domainclip.fit(parts, backbone=backbone, trainer="CoOp", settings={"OPTIM.MAX_EPOCH": 1})
+    assert (model.accuracy, "every held-out image is a near-copy" in model.summary) == (None, True)
 
 
 def test_a_damaged_test_image_is_found_before_training(parts, train, tmp_path, monkeypatch):

@@ -39,6 +39,7 @@ class APPLeNet(ShiftedContext):
         features, *means = self.encode(images).split(
             [self.clip.embed_dim, *(net.in_features for net in self.levels)], 1
         )
+        self.clip.image.record(features)
         levels = [level(mean) for level, mean in zip(self.levels, means, strict=True)]
         fused = content = torch.stack([*levels, F.normalize(features, dim=-1)]).mean(dim=0)
         for layer in self.rounds:

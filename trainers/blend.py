@@ -6,6 +6,7 @@ It has a closed form, so there are no training steps and nothing to choose on va
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -31,6 +32,14 @@ class Head(NamedTuple):
     weight: Tensor  # [inputs + 1, classes], with the bias last
 
 
+class Described(NamedTuple):
+    """All that a regression is fitted to."""
+
+    domain: str
+    labelled: Tensor  # [views, images, description]
+    unlabelled: Tensor | None  # [images, description]
+
+
 @TRAINERS.register
 class Blend(Trainer):
     defaults = {
@@ -43,6 +52,7 @@ class Blend(Trainer):
             choices=("mean", "by_domain"),
         ),
         "STANDARDISE": Setting(False, "Divide each value of a description by its shrunk standard deviation."),
+        "BALANCE_CLASSES": Setting(False, "Give each class the same total weight, however many images it has."),
         "RIDGE": Setting(0.2, "The penalty of the ridge regression.", above=0),
         "COSINE_WEIGHT": Setting(3.0, "The weight of the zero-shot cosines in the first score."),
         "PROBABILITY_WEIGHT": Setting(0.15, "The weight of the zero-shot probabilities in the first score."),
@@ -73,9 +83,9 @@ class Blend(Trainer):
         self.extractors = {view: self.clip.cached_in_passes(partial(self.describe, view=view)) for view in VIEWS}
         self.register_buffer("domain_number", torch.zeros(()))
         self.register_buffer("text", torch.empty(0))  # saved, so that a prediction needs no text tower
-        self.register_buffer("mean", torch.zeros(sum(self.widths)))
-        self.register_buffer("deviation", torch.ones(sum(self.widths)))
-        inputs = sum(self.widths[group] for group in self.groups_of(DOMAINS["overhead"]))
+        inputs = sum(self.widths_in(DOMAINS["overhead"]))
+        self.register_buffer("mean", torch.zeros(inputs))
+        self.register_buffer("deviation", torch.ones(inputs))
         self.register_buffer("weight", torch.zeros(inputs + 1, len(self.classes)))
 
     def bind(self, classes: Sequence[str]) -> None:
@@ -86,7 +96,7 @@ class Blend(Trainer):
     @cached_in_eval
     def head(self) -> Head:
         text = self.text if self.text.numel() else self.class_features(self.fitted_classes, self.domain)
-        return Head(text, Scaling(self.widths, self.groups_of(self.domain), self.mean, self.deviation), self.weight)
+        return Head(text, Scaling(self.widths_in(self.domain), self.mean, self.deviation), self.weight)
 
     @cached_in_eval
     def asked_text(self) -> Tensor:
@@ -118,20 +128,39 @@ class Blend(Trainer):
         names = [name for name in self.statistics for _ in self.depths]
         return [0, *(place for place, name in enumerate(names, start=1) if name in used)]
 
-    def described_for_test(self, images: Images) -> Tensor:
-        views = self.domain.views[: self.options.TEST_VIEWS]
-        return torch.stack([self.extractors[view](images) for view in views]).mean(dim=0)
+    def widths_in(self, domain: Domain) -> list[int]:
+        return [self.widths[place] for place in self.groups_of(domain)]
+
+    def used_in(self, domain: Domain, described: Tensor) -> Tensor:
+        groups = described.split(self.widths, dim=-1)
+        return torch.cat([groups[place] for place in self.groups_of(domain)], dim=-1)
+
+    def described_for_test(self, images: Images, domain: Domain) -> Tensor:
+        views = domain.views[: self.options.TEST_VIEWS]
+        return self.used_in(domain, torch.stack([self.extractors[view](images) for view in views]).mean(dim=0))
+
+    def describe_all(self, data: TrainingData) -> Described:
+        whole = data.features(self.extractors[View()], data.train())[0]
+        domain = DOMAINS[name := self.domain_of(whole)]
+        others = (data.features(self.extractors[view], data.train())[0] for view in domain.views[1:])
+        labelled = torch.stack([self.used_in(domain, own) for own in chain([whole], others)])
+        pool = [self.described_for_test(batch.files, domain) for batch in data.unlabelled()]
+        return Described(name, labelled, torch.cat(pool) if pool else None)
 
     def finish(self, data: TrainingData) -> None:
-        whole = data.features(self.extractors[View()], data.train())[0]
-        self.domain_number.fill_(list(DOMAINS).index(self.domain_of(whole)))
+        name, labelled, unlabelled = data.once(self.describe_all)
+        self.text = self.class_features(self.classes, DOMAINS[name])
+        head = self.fit_head(labelled, data.labels, self.text, DOMAINS[name], unlabelled)
+        self.mean, self.deviation, self.weight = head.scaling.mean, head.scaling.deviation, head.weight
+        self.domain_number.fill_(list(DOMAINS).index(name))
         self.bind(self.classes)
-        others = (data.features(self.extractors[view], data.train())[0] for view in self.domain.views[1:])
-        described, text = torch.stack([whole, *others]), self.class_features(self.classes, self.domain)
-        pool = [self.described_for_test(batch.files) for batch in data.unlabelled()]
-        head = self.fit_head(described, data.labels, text, self.domain, torch.cat(pool) if pool else None)
-        self.text, self.mean, self.deviation, self.weight = text, head.scaling.mean, head.scaling.deviation, head.weight
-        self.bind(self.classes)
+
+    def held_out_logits(self, data: TrainingData, held_out: Tensor) -> Tensor:
+        _, labelled, unlabelled = data.once(self.describe_all)
+        kept = torch.ones_like(data.labels, dtype=torch.bool).index_fill(0, held_out, False)
+        head = self.fit_head(labelled[:, kept], data.labels[kept], self.head().text, self.domain, unlabelled)
+        described = labelled[: self.options.TEST_VIEWS, held_out].mean(dim=0)
+        return self.domain.sharpness * self.scores(head, *head.scaling(described))
 
     def domain_of(self, described: Tensor) -> str:
         if self.options.DOMAIN != "auto":
@@ -147,10 +176,13 @@ class Blend(Trainer):
         The `unlabelled` images are labelled by a first fit and by each other, and then join a second fit.
         """
         views, options = len(described), self.options
-        scaling = Scaling.fitted(described.flatten(0, 1), self.widths, self.groups_of(domain), options.STANDARDISE)
+        scaling = Scaling.fitted(described.flatten(0, 1), self.widths_in(domain), options.STANDARDISE)
         x, image = scaling(described.flatten(0, 1))
         missing = F.one_hot(labels.repeat(views), len(text)) - self.prior(image, text)
         weights = x.new_full([len(x)], 1 / views)
+        if options.BALANCE_CLASSES:
+            sizes = labels.bincount()
+            weights *= (len(labels) / sizes.count_nonzero() / sizes[labels]).repeat(views)
         head = Head(text, scaling, ridge_regression(x, missing, weights, options.RIDGE))
         if unlabelled is None:
             return head
@@ -179,12 +211,14 @@ class Blend(Trainer):
         domain, text = DOMAINS[name], self.text_of_every_domain()[name][episode.classes]
         views = [VIEWS.index(view) for view in domain.views]
         labels = torch.arange(ways * shots, device=support.device) // shots
-        head = self.fit_head(support[:, views].transpose(0, 1), labels, text, domain)
-        queries = episode.queries[:, views[: self.options.TEST_VIEWS]].mean(dim=1)
+        head = self.fit_head(self.used_in(domain, support[:, views]).transpose(0, 1), labels, text, domain)
+        queries = self.used_in(domain, episode.queries[:, views[: self.options.TEST_VIEWS]].mean(dim=1))
         return domain.sharpness * self.scores(head, *head.scaling(queries))
 
     def logits_and_features(self, images: Images) -> tuple[Tensor, Tensor]:
-        x, image = self.head().scaling(self.described_for_test(images))
+        described = self.described_for_test(images, self.domain)
+        self.clip.image.record(described[:, : self.clip.embed_dim])
+        x, image = self.head().scaling(described)
         fitted = self.domain.sharpness * self.scores(self.head(), x, image)
         if self.classes == self.fitted_classes:
             return fitted, x
@@ -198,3 +232,7 @@ class Blend(Trainer):
     @takes_files
     def logits(self, images: Images) -> Tensor:
         return self.logits_and_features(images)[0]
+
+    @takes_files
+    def frozen_features(self, images: Images) -> Tensor:
+        return self.extractors[View()](images)[:, : self.clip.embed_dim]

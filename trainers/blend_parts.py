@@ -77,31 +77,31 @@ VIEWS = list(dict.fromkeys(view for domain in DOMAINS.values() for view in domai
 class Scaling(NamedTuple):
     """Turns descriptions into the regression's input. A description is several groups of values side by side."""
 
-    widths: Sequence[int]
-    used: Sequence[int]  # the groups that the domain uses, of which the image feature is the first
+    widths: Sequence[int]  # of the groups, of which the image feature is the first
     mean: Tensor
     deviation: Tensor
 
     @classmethod
-    def fitted(cls, described: Tensor, widths: Sequence[int], used: Sequence[int], standardises: bool) -> Self:
+    def fitted(cls, described: Tensor, widths: Sequence[int], standardises: bool) -> Self:
         mean = described.mean(dim=0)
         if not standardises:
-            return cls(widths, used, mean, torch.ones_like(mean))
+            return cls(widths, mean, torch.ones_like(mean))
         # A few images say little about one value's variance, so it is shrunk halfway to that of its group.
-        variances = (described - mean).square().mean(dim=0).split(list(widths))
-        return cls(widths, used, mean, torch.cat([own + own.mean() for own in variances]).sqrt().clamp(min=1e-8))
+        variances = (described - mean).square_().mean(dim=0).split(list(widths))
+        return cls(widths, mean, torch.cat([own + own.mean() for own in variances]).sqrt().clamp(min=1e-8))
 
     def __call__(self, described: Tensor) -> tuple[Tensor, Tensor]:
         """The input, of unit length, and the image feature with the training mean subtracted."""
-        centred = described - self.mean
-        groups = (centred / self.deviation).split(list(self.widths), dim=-1)
-        x = torch.cat([F.normalize(groups[at], dim=-1) for at in self.used], dim=-1) / len(self.used) ** 0.5
-        return x, centred[..., : self.widths[0]]
+        sizes = list(self.widths)
+        groups = zip(*(own.split(sizes, dim=-1) for own in (described, self.mean, self.deviation)), strict=True)
+        x = torch.cat([F.normalize((group - mean) / deviation, dim=-1) for group, mean, deviation in groups], dim=-1)
+        return x.div_(len(sizes) ** 0.5), described[..., : sizes[0]] - self.mean[: sizes[0]]
 
 
 def ridge_regression(x: Tensor, targets: Tensor, weights: Tensor, penalty: float) -> Tensor:
     """The [inputs + 1, outputs] matrix, with the bias last, for rows that each count with their weight."""
-    x, targets = (weights.sqrt()[:, None] * own for own in (F.pad(x, (0, 1), value=1), targets))
+    roots = weights.sqrt()[:, None]
+    x, targets = F.pad(x, (0, 1), value=1).mul_(roots), roots * targets
     ridge = penalty * torch.eye(min(x.shape), device=x.device)
     if len(x) < x.shape[1]:  # the dual form gives the same solution from a smaller system
         return x.T @ torch.linalg.solve(x @ x.T + ridge, targets)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from domainclip.errors import DomainClipError
 
 if TYPE_CHECKING:
-    from domainclip.api import Model, Prediction, fit, load, train
+    from domainclip.api import Model, Prediction, Report, fit, load, train
 
-__all__ = ["DomainClipError", "Model", "Prediction", "fit", "load", "train"]
+__all__ = ["DomainClipError", "Model", "Prediction", "Report", "fit", "load", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,35 +1,40 @@
-"""Fitting a model to a user's own images, holding out those that can be spared to measure its accuracy."""
+"""Fitting a model to a user's own images, and saying how far it can be trusted."""
 
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from domainclip.api.training import folder_or_temporary
 from domainclip.config import build_config, flatten
-from domainclip.data.in_memory import list_images
-from domainclip.data.listing import examples
+from domainclip.data.listing import Listing, examples
+from domainclip.data.splits import load_split
+from domainclip.data.unlabelled import with_unlabelled
+from domainclip.engine import loop
 from domainclip.engine.building import build_trainer
 from domainclip.engine.evaluation import Evaluation
+from domainclip.engine.fit_run import FitRun
 from domainclip.engine.folder import RunFolder
-from domainclip.engine.launch import launch
-from domainclip.engine.learner import Learner
-from domainclip.engine.run import Run
+from domainclip.engine.launch import gradients_on
 from domainclip.engine.spec import RunSpec
+from domainclip.engine.trainer import Trainer, TrainingData
 from domainclip.errors import require
 from domainclip.files import write_text
 from domainclip.inference.model import Model
-from domainclip.inference.sources import Images, single_images
+from domainclip.inference.report_page import write_page
+from domainclip.inference.sources import Images, Labelled, listing_in_memory, single_images
+from domainclip.inference.verdict import verdict
 from domainclip.registry import TRAINERS
 from domainclip.settings import GENERAL
 
 DEFAULT_TRAINER, BASELINE = "Blend", "ZeroshotCLIP"
 DEFAULT_RECIPE = "Blend/siglip2"
-SHOTS, LEAST_SHOTS, MOST_HELD_OUT = 32, 8, 50  # images per class
+SHOTS, MOST_HELD_OUT = 32, 50  # images per class, for a method that is not cross-validated
 
 
 def fit(
-    data: str | os.PathLike[str] | Iterable[Any],
+    data: Labelled,
     labels: Iterable[Any] | None = None,
     groups: Iterable[Any] | None = None,
     *,
@@ -51,95 +56,99 @@ def fit(
         unlabelled: further images of the same kind to learn from: files, folders, PIL images or arrays.
         trainer: the method. The default is Blend.
         backbone: the pretrained model, such as "BiomedCLIP". The default is SigLIP2 for Blend, and otherwise ViT-B/16.
-        shots: training images per class. By default up to 32 are used.
-        seed: decides which images those are.
-        out: a new folder for the model. Without it, nothing is left on disk until `Model.save` is called.
+        shots: training images per class. By default Blend takes all, and the other methods up to 32.
+        seed: decides which images those are, and the folds of the cross-validation.
+        out: a new folder for the model and its report. Without it, nothing is on disk until `Model.save` is called.
         settings: any other settings by their key, such as `{"INPUT.BANDS": (4, 3, 2)}`.
 
     Returns:
-        The model. Its `accuracy` is that on the held-out images, or None if none could be spared.
+        The model. Its `accuracy` is an estimate for new images, or None if there are too few for one.
     """
     require(shots is None or shots >= 1, f"shots is {shots}, but must be at least 1.")
     method = TRAINERS.get(str((settings or {}).get("TRAINER.NAME") or trainer or DEFAULT_TRAINER))
-    own = {"TRAINER.NAME": method.__name__, "SEED": seed, **_holding_out(shots, method.chooses_on_validation)}
+    own = {"TRAINER.NAME": method.__name__, "SEED": seed, **_holding_out(shots, method)}
     if backbone:
         own["MODEL.BACKBONE.NAME"] = backbone
-    listing = None
-    if isinstance(data, str | os.PathLike):
-        require(labels is None and groups is None, f"{data} has its own labels and groups, so give none beside it.")
-        _require_data(Path(data).expanduser(), out)
+    if (listing := listing_in_memory(data, labels, groups, out)) is None:
         own["DATASET.PATH"] = data
-    else:
-        require(labels is not None, "Images need labels, one for each.")
-        listing = list_images(data, () if labels is None else labels, groups)
 
     with folder_or_temporary(out) as folder:
         is_empty = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
         require(is_empty or RunFolder(folder).identity.exists(), f"{folder} holds other files. Choose a new folder.")
         recipe = DEFAULT_RECIPE if method.__name__ == DEFAULT_TRAINER else ""
         spec = RunSpec({**own, "OUTPUT_DIR": folder, **(settings or {})}, "custom", recipe)
-        pool = None if unlabelled is None else single_images(unlabelled)
-        run = launch(spec, listing, needs_test=False, unlabelled=pool)
+        run = _train(spec, listing, unlabelled)
         model = Model.of_run(run)
         model.zero_shot_accuracy = _zero_shot_accuracy(run, run.evaluation) if run.evaluation else None
-        model.summary = _summary(run, model.zero_shot_accuracy)
-        write_text(run.folder.about, f"{model.summary}\n")
+        model.summary = "\n".join(_summary(run, model.zero_shot_accuracy))
+        if out is not None:
+            write_text(run.folder.about, f"{model.summary}\n")
+            write_page(run.folder.report, model.summary, run.learner.split, model, run.evaluation)
     return model
 
 
-def _require_data(data: Path, out: str | Path | None) -> None:
-    require(data.exists(), f"There is no folder or file {data}.")
-    is_inside = out is not None and Path(out).expanduser().resolve().is_relative_to(data.resolve())
-    require(not is_inside, f"{out} is inside {data}, where it would be taken for a class. Choose a folder outside.")
-
-
-def _holding_out(shots: int | None, needs_validation: bool) -> dict[str, object]:
+def _holding_out(shots: int | None, method: type[Trainer]) -> dict[str, object]:
     """The settings of the split. A class gives images to validation and test only once it has enough to train on."""
-    share = 0.5 if shots else 0.8
-    val = (1 - share) / 2 if needs_validation else 0
+    if method.cross_validates() and not method.chooses_on_validation and not shots:
+        return {"DATASET.NUM_SHOTS": -1, "DATASET.SPLIT": (1.0, 0.0, 0.0)}
+    share = 0.5 if shots else 0.7
+    val = (1 - share) / 2 if method.chooses_on_validation else 0
     return {
         "DATASET.NUM_SHOTS": shots or SHOTS,
         "DATASET.SPLIT": tuple(round(part, 2) for part in (share, val, 1 - share - val)),
-        "DATASET.LEAST_TRAIN_IMAGES": shots or LEAST_SHOTS,
+        "DATASET.LEAST_TRAIN_IMAGES": shots or 1,
         "DATASET.MOST_TEST_IMAGES": MOST_HELD_OUT,
     }
 
 
-def _zero_shot_accuracy(run: Run, held_out: Evaluation) -> float:
+def _train(spec: RunSpec, listing: Listing | None, unlabelled: Images | None) -> FitRun:
+    cfg = spec.configure()
+    method = TRAINERS.get(cfg.TRAINER.NAME)
+    method.require_files(cfg)
+    require(
+        unlabelled is None or method.learns_from_unlabelled,
+        f"{cfg.TRAINER.NAME} does not learn from unlabelled images. Leave them out, or use Blend.",
+    )
+    split = load_split(cfg, listing)
+    if unlabelled is not None:
+        split = with_unlabelled(split, single_images(unlabelled), cfg.DATASET.MOST_UNLABELLED)
+    with gradients_on():
+        loop.train(run := FitRun.for_training(cfg, split))
+    return run
+
+
+@torch.no_grad()
+def _zero_shot_accuracy(run: FitRun, scored: Evaluation) -> float:
     general = {key: value for key, value in flatten(run.cfg).items() if key in GENERAL}
-    cfg, learner = build_config([("", {**general, "TRAINER.NAME": BASELINE})]), run.learner
-    clip = learner.trainer.clip
-    baseline = build_trainer(cfg, learner.split.classes, clip=clip if clip.frozen else None)
-    zero_shot = Learner(cfg, baseline, learner.split, learner.batches.reader)
-    return zero_shot.evaluate(cfg.TEST.SPLIT, held_out.samples).accuracy
+    cfg, trainer = build_config([("", {**general, "TRAINER.NAME": BASELINE})]), run.learner.trainer
+    baseline: Any = build_trainer(cfg, scored.split.classes, clip=trainer.clip if trainer.clip.frozen else None)
+    extract = (trainer if trainer.clip.frozen else baseline).frozen_features
+    features, _ = TrainingData.features(extract, run.learner.batches.in_order(scored.samples))
+    return Evaluation(
+        scored.split, scored.samples, baseline.clip.logits(features, baseline.text_features()).cpu()
+    ).accuracy
 
 
-def _why_untested(run: Run) -> str:
+def _why_no_estimate(run: FitRun) -> str:
     split = run.learner.split
     if run.cfg.TEST.NO_TEST:
-        return "TEST.NO_TEST is set, so the accuracy is unknown."
+        return "TEST.NO_TEST is set"
     if split.part(run.cfg.TEST.SPLIT):
-        return "Every held-out image is a near-copy of a training image, so the accuracy is unknown. Remove the copies."
-    remedy = "more patients or scenes per class" if split.groups else "more images, or fewer shots"
-    return f"No image was held out, so the accuracy is unknown. A test needs {remedy}."
+        return "every held-out image is a near-copy of a training image. Remove the copies"
+    unit = "patients or scenes" if split.groups else "different images"
+    if run.learner.trainer.cross_validates():
+        return f"it needs at least two {unit} of a class"
+    return f"no image could be held out. It needs more {unit} of each class, fewer shots, or the trainer Blend"
 
 
-def _summary(run: Run, zero_shot_accuracy: float | None) -> str:
-    trainer, split, evaluation = run.learner.trainer, run.learner.split, run.evaluation
+def _summary(run: FitRun, zero_shot_accuracy: float | None) -> Iterator[str]:
+    trainer, split = run.learner.trainer, run.learner.split
     pool = f" and {len(split.unlabelled):,} unlabelled ones" if split.unlabelled else ""
-    lines = [
-        f"{run.cfg.TRAINER.NAME} on {trainer.clip.name}, fitted to {len(split.train):,} images{pool}.",
-        *(f"{name.capitalize()}: {value}" for name, value in trainer.facts.items()),
-        f"Classes: {', '.join(split.labels)}",
-    ]
-    if evaluation is None:
-        return "\n".join([*lines, _why_untested(run)])
-    lines += [
-        f"Accuracy on {len(evaluation.samples):,} held-out images: {evaluation.accuracy:.1f}%",
-        f"Zero-shot CLIP on the same images: {zero_shot_accuracy:.1f}%",
-    ]
-    if left_out := sum(evaluation.left_out.values()):
-        lines.append(f"Not scored, as copies of training images: {left_out:,} further held-out image(s)")
-    if untested := [label for number, label in enumerate(split.labels) if number not in evaluation.totals]:
-        lines.append(f"No image could be spared of: {examples(untested, most=20)}")
-    return "\n".join(lines)
+    yield f"{run.cfg.TRAINER.NAME} on {trainer.clip.name}, fitted to {len(split.train):,} images{pool}."
+    yield from (f"{name.capitalize()}: {value}" for name, value in trainer.facts.items())
+    yield f"Classes: {examples(split.labels, most=60)}"
+    if run.evaluation is None:
+        yield f"There is no estimate of the accuracy: {_why_no_estimate(run)}."
+        return
+    yield from verdict(run.evaluation, "held-out")
+    yield f"Zero-shot CLIP on the same images: {zero_shot_accuracy:.1f}%"

@@ -3,6 +3,8 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from fractions import Fraction
 from itertools import islice
 from typing import Any
@@ -19,6 +21,7 @@ from domainclip.features import Images, pixels_of
 from domainclip.precision import Precision
 
 _USUAL_PATCH = 16  # sizes the passes of a tower that has no patches
+_recorded: ContextVar[list[Tensor] | None] = ContextVar("recorded", default=None)  # each thread has its own
 
 
 class ImageTower(Tower[ImageFamily]):
@@ -54,8 +57,24 @@ class ImageTower(Tower[ImageFamily]):
     def __call__(self, images: Images, prompts: Sequence[Tensor] = (), branches: Sequence[Branches] = ()) -> Tensor:
         """The features, [batch, embedding]."""
         if prompts or branches:
-            return self._features(pixels_of(images), prompts, branches)
-        return self.without_additions(images)
+            return self.record(self._features(pixels_of(images), prompts, branches))
+        return self.record(self.without_additions(images))
+
+    @contextmanager
+    def recording(self) -> Iterator[list[Tensor]]:
+        """Yield a list that collects the features of each call within the block."""
+        recorded: list[Tensor] = []
+        token = _recorded.set(recorded)
+        try:
+            yield recorded
+        finally:
+            _recorded.reset(token)
+
+    def record(self, features: Tensor) -> Tensor:
+        """Add features to the present recording, if there is one, and return them."""
+        if (recorded := _recorded.get()) is not None:
+            recorded.append(features)
+        return features
 
     def _features(self, images: Tensor, prompts: Sequence[Tensor] = (), branches: Sequence[Branches] = ()) -> Tensor:
         if not self.standard and not prompts and not branches:
@@ -69,7 +88,9 @@ class ImageTower(Tower[ImageFamily]):
         """The features and then the patch tokens in the same space, [batch, 1 + patches, embedding]."""
         family, parts = self.family, (_last(self._run(part, prompts, branches)) for part in self.passes(images))
         pairs = ((family.pooled(part)[:, None], family.projected(part[:, family.prefix :])) for part in parts)
-        return torch.cat([torch.cat(pair, dim=1) for pair in pairs])
+        tokens = torch.cat([torch.cat(pair, dim=1) for pair in pairs])
+        self.record(tokens[:, 0])
+        return tokens
 
     def with_block_outputs(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The features, and what each block puts out as [batch, tokens, width]. Any class token comes first."""

@@ -28,19 +28,19 @@ class PlainImageTower(ImageTower):
         branches: Sequence[Branches] = (),
         first_token_only: bool = False,
     ) -> Iterator[Tensor]:
-        family, batch, outputs = self.family, len(images), []
+        family, batch = self.family, len(images)
         with self.precision.autocast():
             stream = family.with_positions(family.patch_embedding(images).flatten(2).transpose(1, 2))
             length = stream.shape[1]
             if prompts:
                 stream = torch.cat([stream, prompts[0].expand(batch, -1, -1)], dim=1)
             stream = family.first_norm(stream)
-            for block, prompt, added in self._with_additions(prompts, branches):
-                if prompt is not None:
-                    stream = torch.cat([stream[:, :length], prompt.expand(batch, -1, -1)], dim=1)
+        for block, prompt, added in self._with_additions(prompts, branches):
+            if prompt is not None:
+                stream = torch.cat([stream[:, :length], prompt.expand(batch, -1, -1)], dim=1)
+            with self.precision.autocast():
                 stream = _run_block(block, stream, added)
-                outputs.append(stream[:, :length])
-        return iter(outputs)
+            yield stream[:, :length]
 
 
 class PlainTextTower(TextTower):

@@ -11,8 +11,10 @@ from domainclip.memory import keep_freed_memory
 
 COMMANDS = {
     "fit": "make a model from a folder or a table of labelled images",
+    "evaluate": "measure a model's accuracy on new labelled images",
     "predict": "classify images into a CSV file, or a scene into a map",
     "explain": "draw an image's likeliest classes, and the patches that match",
+    "export": "write a model as an ONNX file, which runs without PyTorch",
     "train": "train a method on a data set, or evaluate a saved model",
     "sweep": "do the runs behind a table or a figure, on one GPU, several, or Slurm",
     "report": "make a table or a figure from finished runs",

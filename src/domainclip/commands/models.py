@@ -1,4 +1,4 @@
-"""The arguments that `predict` and `explain` share."""
+"""The arguments that name a model, which the commands that use one share."""
 
 import argparse
 from collections.abc import Iterator

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from domainclip import Prediction
 
 _HEADER = ("path", "label", "probability")
+_FAMILIAR = {True: "yes", False: "no", None: ""}
 _MOST_NAMED = 50
 
 
@@ -51,23 +52,29 @@ def _write_table(args: argparse.Namespace) -> None:
     from domainclip.progress import progress
 
     require(not (args.window or args.stride), "--window and --stride make a map: give a .tif file in --out.")
-    model, failed, classified = models.load(args), list["Prediction"](), 0
+    model, failed, classified, unfamiliar = models.load(args), list["Prediction"](), 0, 0
 
     def rows() -> Iterator[list[object]]:
-        nonlocal classified
+        nonlocal classified, unfamiliar
         places = range(2, min(args.top, len(model.labels)) + 1)
-        yield [*_HEADER, *(f"{name}_{place}" for place in places for name in _HEADER[1:])]
+        yield [*_HEADER, *(f"{name}_{place}" for place in places for name in _HEADER[1:]), "familiar"]
         for prediction in progress(model.stream(args.paths, args.top, args.transductive), "Classifying", "images"):
             if prediction.error:
                 failed.append(prediction)
             else:
                 classified += 1
-                yield [prediction.path, *chain(*((label, round(share, 6)) for label, share in prediction.ranking))]
+                unfamiliar += prediction.familiar is False
+                ranking = chain(*((label, round(share, 6)) for label, share in prediction.ranking))
+                yield [prediction.path, *ranking, _FAMILIAR[prediction.familiar]]
         _print_failures(failed)
         require(classified, f"No image could be read, so {args.out} is not written.")
 
     write_csv(args.out, rows())
     print(f"Saved {classified:,} prediction(s) in {args.out}")
+    if unfamiliar:
+        print(
+            f"{unfamiliar:,} image(s) are unlike the training images, and may be of no class: see the column familiar."
+        )
     require(not failed, f"{len(failed):,} file(s) could not be read, and are left out.")
 
 

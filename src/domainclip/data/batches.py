@@ -2,9 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
-from hashlib import sha256
-from importlib.metadata import version
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -24,14 +22,7 @@ from domainclip.errors import DomainClipError, require
 from domainclip.features import ImageFiles
 from domainclip.randomness import derive_seed
 
-# These turn a file into pixels, so cached features hold for their versions only.
-_DECODERS = ("domainclip", "imagecodecs", "pillow", "pydicom", "rasterio", "torch", "torchvision")
 _PIXELS_KEPT_BY_A_WORKER = 2**27
-
-
-@cache
-def decoder_versions() -> tuple[str, ...]:
-    return tuple(map(version, _DECODERS))
 
 
 class Batch(NamedTuple):
@@ -74,8 +65,6 @@ class Batches:
         self._cfg, self._tower = cfg, tower
         self._batch_size = cfg.DATALOADER.TEST.BATCH_SIZE
         self._workers = loading.workers(cfg, tower.precision.device)
-        self._reading = (decoder_versions(), reader, cfg.INPUT.INTERPOLATION, tower.size, tower.mean, tower.std)
-        self._resize_mode = tower.resize_mode
         self._augmentation = (sorted(cfg.INPUT.TRANSFORMS), list(cfg.INPUT.RRCROP_SCALE))
 
     def planned(self, samples: Sequence[Sample], plans: Sequence[Plan]) -> Iterator[Batch]:
@@ -118,12 +107,13 @@ class Batches:
             skipped, next_loaded = number - next_loaded, number + 1
             return next(islice(loader, skipped, None))
 
-        transform = repr((self._reading, self._resize_mode if view is None else (self._augmentation, view)))
+        key_of = loading.cache_keys(
+            self.reader, self._cfg, self._tower, None if view is None else (self._augmentation, view)
+        )
         for number, plan in enumerate(plans):
             chosen = [samples[index] for index in plan.indices]
             # A randomly augmented image never comes again, so it gets no key and is not cached.
-            digests = [self.split.digests[sample.path] for sample in chosen if seed is None]
-            keys = [sha256((transform + digest).encode()).hexdigest()[:32] for digest in digests]
+            keys = [key_of(self.split.digests[sample.path]) for sample in chosen if seed is None]
             numbers = [[sample.label for sample in chosen], list(plan.indices)]
             labels, indices = torch.tensor(numbers, device=self._tower.precision.device)
             yield FileBatch(ImageFiles(keys, partial(load, number)), labels, indices)

@@ -8,7 +8,7 @@ The limits were chosen on the training parts of BTMRI, CCBTM, EuroSAT, UCM, RSSC
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -60,12 +60,28 @@ def near_copies(candidates: Sequence[bytes], known: Sequence[bytes]) -> NDArray[
     new, old = (np.frombuffer(b"".join(signatures), _FIELDS) for signatures in (candidates, known))
     found = np.isin(new["digest"], old["digest"])
     first_words = old["coarse"][:, 0].copy()
-    # An image without contrast has no edges to go by, so only its digest can match.
-    for index in np.flatnonzero(~found & (new["contrast"] > 0)):
-        one = new[index]
-        close = np.flatnonzero(np.bitwise_count(first_words ^ one["coarse"][0]) <= _FIRST_WORD_LIMIT)
-        found[index] = _alike(one, old.take(close)).any()
+    for index in np.flatnonzero(~found):
+        found[index] = len(_matches(new[index], old, first_words)) > 0
     return found
+
+
+def pairs_of_copies(signatures: Sequence[bytes]) -> Iterator[tuple[int, int]]:
+    """Pairs of places, which link every image with its near-copies, directly or through others."""
+    images = np.frombuffer(b"".join(signatures), _FIELDS)
+    _, firsts, originals = np.unique(images["digest"], return_index=True, return_inverse=True)
+    yield from enumerate(firsts[originals].tolist())
+    distinct = images[firsts]
+    first_words = distinct["coarse"][:, 0].copy()
+    for at, one in enumerate(distinct):
+        yield from ((int(firsts[at]), int(other)) for other in firsts[_matches(one, distinct, first_words[:at])])
+
+
+def _matches(one: np.void, others: NDArray[np.void], first_words: NDArray[np.uint64]) -> NDArray[np.intp]:
+    """The places of `one`'s near-copies among as many of the `others` as there are `first_words`."""
+    if not one["contrast"]:  # it has no edges to go by, so only its digest can match
+        return np.empty(0, np.intp)
+    close = np.flatnonzero(np.bitwise_count(first_words ^ one["coarse"][0]) <= _FIRST_WORD_LIMIT)
+    return close[_alike(one, others.take(close))]
 
 
 def _alike(one: np.void, others: NDArray[np.void]) -> NDArray[np.bool_]:

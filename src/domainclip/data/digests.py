@@ -32,7 +32,7 @@ def content_digests(root: Path, paths: Sequence[str]) -> list[str]:
             # Tools such as `cp -p` set the modification time back; none can set back the change time.
             state = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {path}"
             if not (digest := known.get(state, "")) and status.st_size:
-                digest = _digest(path)
+                digest = file_digest(path)
                 if status.st_ctime_ns < settled:
                     fresh[state] = digest
         except OSError:
@@ -58,7 +58,7 @@ def _with_sources(path: str, digest: str) -> str:
     return hashlib.sha256(" ".join([digest, *sources]).encode()).hexdigest()[:DIGEST_LENGTH]
 
 
-def _digest(path: str) -> str:
+def file_digest(path: str) -> str:
     with Path(path).open("rb", buffering=0) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
 

@@ -3,51 +3,83 @@
 import logging
 import os
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from hashlib import sha256
+from importlib.metadata import version
 from itertools import islice
 from typing import NamedTuple
 
 import torch
+from PIL.Image import Image
 from torch import Tensor
 from yacs.config import CfgNode
 
 from domainclip.clip.image import ImageTower
 from domainclip.data.decoding import Source
+from domainclip.data.digests import file_digest
+from domainclip.data.formats import Library, head, library_for
 from domainclip.data.images import ImageReader
+from domainclip.data.in_memory import digest_of
 from domainclip.data.listing import examples
 from domainclip.data.range_check import Outlier, find_outlier
 from domainclip.data.transforms import evaluation_transform
 from domainclip.errors import DomainClipError
+from domainclip.features import ImageFiles
 
 logger = logging.getLogger(__name__)
 
 _NEIGHBOURS, _MOST_SHARE_OF_OUTLIERS = 256, 0.1
+# These turn a file into pixels, so cached features hold for their versions only.
+_DECODERS = ("domainclip", "imagecodecs", "pillow", "pydicom", "rasterio", "torch", "torchvision")
+
+
+@cache
+def decoder_versions() -> tuple[str, ...]:
+    return tuple(map(version, _DECODERS))
+
+
+def cache_keys(reader: ImageReader, cfg: CfgNode, tower: ImageTower, view: object = None) -> Callable[[str], str]:
+    """The function from an image's digest to its key in the feature cache. `view` describes a fixed augmentation."""
+    reading = (decoder_versions(), reader, cfg.INPUT.INTERPOLATION, tower.size, tower.mean, tower.std)
+    transform = repr((reading, view or tower.resize_mode))
+    return lambda digest: sha256((transform + digest).encode()).hexdigest()[:32]
 
 
 class Attempt(NamedTuple):
     path: str | None  # None for an image in memory
     error: DomainClipError | None = None
     outlier: Outlier | None = None  # for an image that was read, but lies outside the value range
+    key: str = ""  # in the feature cache
 
 
 class ReadBatch(NamedTuple):
     attempts: list[Attempt]  # one for each source
     images: Tensor  # one for each attempt without an error, normalised and on the device
 
+    @property
+    def files(self) -> ImageFiles:
+        """The images with their keys, so that the feature cache knows them."""
+        return ImageFiles([attempt.key for attempt in self.attempts if attempt.key], lambda: self.images)
+
 
 def read_batches(
-    sources: Iterable[Source], reader: ImageReader, cfg: CfgNode, tower: ImageTower
+    sources: Iterable[Source], reader: ImageReader, cfg: CfgNode, tower: ImageTower, with_keys: bool = False
 ) -> Iterator[ReadBatch]:
     """At most one batch is read ahead, so memory does not grow with the number of sources."""
     transform, device = evaluation_transform(cfg.INPUT, tower.size, tower.resize_mode), tower.precision.device
     remaining, threads, size = iter(sources), workers(cfg, device), cfg.DATALOADER.TEST.BATCH_SIZE
+    key_of = cache_keys(reader, cfg, tower)
 
     def read(source: Source) -> tuple[Attempt, Tensor | None]:
         path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
         try:
             picture = reader(source)
-            return Attempt(path, outlier=find_outlier(reader, picture, source, path or "an image")), transform(picture)
+            outlier = find_outlier(reader, picture, source, path or "an image")
+            return Attempt(path, None, outlier, key_of(_digest(source, picture)) if with_keys else ""), transform(
+                picture
+            )
         except DomainClipError as error:
             return Attempt(path, error), None
 
@@ -60,6 +92,14 @@ def read_batches(
             pixels = [own for _, own in done if own is not None]
             stacked = torch.stack(pixels) if pixels else torch.empty(0, 3, *tower.size)
             yield ReadBatch([attempt for attempt, _ in done], tower.normalize(stacked.to(device)))
+
+
+def _digest(source: Source, picture: Image) -> str:
+    """The digest that a split has for the same image, except where GDAL may have read further files beside it."""
+    if not isinstance(source, str | os.PathLike):
+        return digest_of(source)
+    path = os.fspath(source)
+    return digest_of(picture) if library_for(path, head(path)) is Library.RASTERIO else file_digest(path)
 
 
 def without_other_scales(batches: Iterable[ReadBatch], usual: Collection[float]) -> Iterator[ReadBatch]:

@@ -1,10 +1,12 @@
 """Data whose classes nobody declared: a table, a folder of class folders, or a folder with its tables."""
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from domainclip.data.labels.columns import TableOptions
 from domainclip.data.labels.doubts import require_whole_images
@@ -19,6 +21,11 @@ from domainclip.data.names import name_key, readable
 from domainclip.errors import DomainClipError, require
 
 logger = logging.getLogger(__name__)
+
+
+def absolute(path: Any) -> Path:
+    """The path without `~` and `..`. Links stay, as their names may be the labels."""
+    return Path(os.path.normpath(Path(path).expanduser().absolute()))
 
 
 def read_own_data(path: Path, options: TableOptions) -> Listing:

@@ -7,9 +7,9 @@ from hashlib import sha256
 
 from domainclip.cache import Cache
 from domainclip.data import copies
-from domainclip.data.batches import decoder_versions
 from domainclip.data.images import ImageReader
 from domainclip.data.listing import report
+from domainclip.data.loading import decoder_versions
 from domainclip.data.splits import Sample, Split
 from domainclip.errors import DomainClipError
 from domainclip.progress import progress

@@ -2,10 +2,9 @@
 
 import logging
 import math
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -22,8 +21,9 @@ from domainclip.data.in_memory import digest_of
 from domainclip.data.labels.columns import TableOptions
 from domainclip.data.labels.patients import dicom_patients
 from domainclip.data.listing import PARTS, Listing, examples, warn_unused
-from domainclip.data.names import group_key, prompt_names
+from domainclip.data.names import group_key, name_key, prompt_names
 from domainclip.data.overview import log_overview
+from domainclip.data.own import absolute
 from domainclip.data.partition import Item, deal, draw, related, unrelated
 from domainclip.errors import require
 from domainclip.registry import DATASETS
@@ -54,6 +54,7 @@ class Split:
     fingerprint_before_shots: str = ""  # the same for every seed and number of shots
     in_memory: Mapping[str, Source] = field(default_factory=dict, compare=False)
     unlabelled: Sequence[Sample] = ()
+    parts_are_given: bool = False  # whether the data came with its own validation or test part
 
     def source(self, sample: Sample) -> Source:
         """What the reader takes: the sample's path, or the image itself if it is no file."""
@@ -117,12 +118,42 @@ def load_split(cfg: CfgNode, listing: Listing | None = None) -> Split:
         groups={item.path: item.groups for part in parts for item in part if item.groups},
         fingerprint_before_shots=fingerprint_of(chosen, before_shots),
         in_memory=listing.in_memory,
+        parts_are_given=any(item.part in PARTS[1:] for item in items),
+    )
+
+
+def split_to_evaluate(listing: Listing, labels: Sequence[str], classes: Sequence[str]) -> Split:
+    """A split with only a test part, for a model of these classes. Data that has a test part gives that alone."""
+    numbers = {name_key(label): number for number, label in enumerate(labels)}
+    entries = [entry for entry in listing.entries if entry.part == "test"] or listing.entries
+    require(entries, f"{listing.root} has no labelled images. It needs a folder for each class, or a table.")
+    unknown = sorted({entry.label for entry in entries if name_key(entry.label) not in numbers})
+    require(
+        not unknown,
+        f"The images in {listing.root} have labels that the model lacks: {examples(unknown, most=10)}. Its classes "
+        f"are: {examples(labels, most=30)}. Rename those labels, or load the model with other classes (--classes).",
+    )
+    items, broken = _identify(Dataset(), replace(listing, entries=entries), is_trained_on=False)
+    require(not broken, f"{len(broken):,} image file(s) are missing or empty: {examples(broken)}.")
+    own = [numbers.get(name_key(label), -1) for label in listing.classes]
+    items = sorted(item._replace(label=own[item.label]) for item in items)
+    return Split(
+        tuple(classes),
+        tuple(labels),
+        (),
+        (),
+        [Sample(item.path, item.label) for item in items],
+        fingerprint_of(tuple(labels), [[], [], items]),
+        listing.root,
+        {item.path: item.digest[:DIGEST_LENGTH] for item in items},
+        groups={item.path: item.groups for item in items if item.groups},
+        in_memory=listing.in_memory,
     )
 
 
 def _list(dataset: Dataset, settings: CfgNode) -> Listing:
     if settings.PATH:
-        place = Path(os.path.normpath(Path(settings.PATH).expanduser().absolute()))
+        place = absolute(settings.PATH)
         require(place.exists(), f"DATASET.PATH is {place}, which does not exist.")
         is_table = not (dataset.classes or settings.SPLIT_FILE)
         require(place.is_dir() or is_table, f"DATASET.PATH is {place}, but must be a folder here.")

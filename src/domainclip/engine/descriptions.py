@@ -49,12 +49,12 @@ def results(
     cfg, trainer = learner.cfg, learner.trainer
     return {
         "format": RESULTS_FORMAT,
-        **evaluation.figures(),
+        **evaluation.figures,
         "trainer": cfg.TRAINER.NAME,
         "trained_values": _trained_values(learner),
         "dataset": cfg.DATASET.NAME,
         "classes": cfg.DATASET.SUBSAMPLE_CLASSES,
-        "part": part,
+        "part": "cross-validation" if evaluation.folds else part,
         "shots": training.get("shots") if trainer.state_dict() else None,
         "seed": cfg.SEED,
         "split_fingerprint": learner.split.fingerprint,

@@ -13,7 +13,7 @@ from domainclip.data.images import ImageReader
 from domainclip.data.splits import Sample, Split
 from domainclip.engine.evaluation import Evaluation
 from domainclip.engine.learner import Learner
-from domainclip.engine.scoring import likeliest
+from domainclip.engine.scoring import require_no_nan
 from domainclip.engine.trainer import Episode, Trainer
 from domainclip.errors import require
 from domainclip.progress import progress
@@ -72,19 +72,18 @@ class EpisodicLearner(Learner):
         embedded = torch.cat([self.trainer.embed(batch.images) for batch in self._with_progress(samples)])
         members, supports, options = self._by_class(samples), self._ways * self._shots, self.cfg.EPISODES
         count = options.VAL if part == "val" else options.TEST
-        queries, predictions, probabilities = [], [], []
+        queries, logits = [], torch.full((count, self._ways * options.QUERIES, len(self.split.classes)), -torch.inf)
         for number in progress(range(count), "Evaluating", "episodes"):
             drawn = self._draw(members, options.QUERIES, "evaluate", number)
             labels, asked = [samples[index].label for index in drawn], [samples[index] for index in drawn[supports:]]
             episode = self._episode(labels, embedded[drawn[:supports]], embedded[drawn[supports:]])
-            ways, shares = likeliest(self.trainer.episode_logits(episode), [query.path for query in asked])
+            logits[number][:, episode.classes] = self.trainer.episode_logits(episode).float().cpu()
+            require_no_nan(logits[number], [query.path for query in asked])
             queries += asked
-            predictions += [episode.classes[way] for way in ways]
-            probabilities += shares
-        right = torch.tensor(predictions) == torch.tensor([query.label for query in queries])
+        right = logits.argmax(dim=-1).flatten() == torch.tensor([query.label for query in queries])
         interval = 1.96 * float(100 * right.view(count, -1).double().mean(dim=1).std()) / math.sqrt(count)
         protocol = {"ways": self._ways, "episodes": count, "interval_95": interval}
-        return Evaluation(self.split, queries, predictions, probabilities, protocol)
+        return Evaluation(self.split, queries, logits.flatten(0, 1), protocol)
 
     def _episode(self, labels: list[int], support: Tensor, queries: Tensor) -> Episode:
         return Episode(labels[: len(support) : self._shots], support.unflatten(0, (self._ways, -1)), queries)

@@ -36,6 +36,7 @@ class RunFolder:
         self.results = self.path / "results.json"
         self.predictions = self.path / "predictions.csv"
         self.about = self.path / "about.txt"
+        self.report = self.path / "report.html"
         self.log = self.path / "log.txt"
         self.tensorboard = self.path / "tensorboard"
 
@@ -64,7 +65,7 @@ class RunFolder:
                 require(overwrite, f"{self.path} holds another run: {difference}. {advice}")
                 logger.warning("Replacing the run in %s: %s.", self.path, difference)
                 self._clear()
-            files.require_replaceable(self.predictions, self.results)
+            files.require_replaceable(self.predictions, self.results, self.report)
             for leftover in self.path.glob(f".*{files.PARTIAL_SUFFIX}"):
                 leftover.unlink()
             files.write_json(self.identity, {"format": IDENTITY_FORMAT, "identity": identity})
@@ -122,7 +123,7 @@ class RunFolder:
         return version, identity
 
     def _clear(self) -> None:
-        files.remove(self.results, self.predictions, self.about, *self._models())
+        files.remove(self.results, self.predictions, self.about, self.report, *self._models())
         for path in (self.resume, *self.tensorboard.glob(curves.FILES)):
             path.unlink(missing_ok=True)
 

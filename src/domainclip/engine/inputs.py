@@ -69,6 +69,15 @@ def for_evaluation(cfg: CfgNode, split: Split, model: SavedModel | None) -> Inpu
     return Inputs(split, reader, guard, facts)
 
 
+def for_new_images(cfg: CfgNode, split: Split, reader: ImageReader, model: SavedModel) -> Guard:
+    """Check the images of `evaluate`. Those that the model was trained on are left out like their near-copies."""
+    guard = Guard(cfg, split, reader, model.seen)
+    guard.require_readable(split.test)
+    _require_in_range(reader, split, split.test, model.training)
+    guard.require_some("test")
+    return guard
+
+
 def reader_for(cfg: CfgNode, split: Split) -> ImageReader:
     """The reader for a run that trains nothing, for which some of the training images give the value range."""
     some = spread_sample(split.train, _IMAGES_FOR_VALUE_RANGE)

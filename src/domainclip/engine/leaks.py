@@ -14,6 +14,7 @@ from yacs.config import CfgNode
 from domainclip.data import copies
 from domainclip.data.images import ImageReader
 from domainclip.data.listing import examples
+from domainclip.data.partition import Item, related
 from domainclip.data.signatures import Signatures
 from domainclip.data.splits import Sample, Split
 from domainclip.errors import require
@@ -22,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 MOST_TRAINING_IMAGES = 200_000  # their signatures must fit into the 100 MB that a safetensors header may have
 NEAR_COPIES, SAME_GROUP = "near_copies", "same_group"
-_REASONS = {
+REASONS = {
     NEAR_COPIES: "they are near-copies of training images",
     SAME_GROUP: "the model was trained on their patient or scene",
 }
@@ -57,8 +58,8 @@ class Scored(NamedTuple):
 class Guard:
     """Decides which images of a split are scored. `DATASET.SPLIT_BY file` lets all of them through."""
 
-    def __init__(self, cfg: CfgNode, split: Split, reader: ImageReader) -> None:
-        self._split, self.seen = split, Seen()
+    def __init__(self, cfg: CfgNode, split: Split, reader: ImageReader, seen: Seen | None = None) -> None:
+        self._split, self.seen = split, seen or Seen()
         self._part, self._is_strict = cfg.TEST.SPLIT, cfg.DATASET.SPLIT_BY == "group"
         self._signatures = Signatures(split, reader)
         self._scored: dict[str, Scored] = {}
@@ -67,14 +68,14 @@ class Guard:
         self._signatures.of(samples)
 
     def unlabelled(self) -> list[Sample]:
-        """The unlabelled images that are no near-copies of held-out ones."""
-        pool, held_out = self._split.unlabelled, [*self._split.val, *self._split.test]
-        if not (pool and held_out and self._is_strict):
+        """The unlabelled images that are no near-copies of labelled ones, any of which may be scored."""
+        pool, labelled = self._split.unlabelled, [*self._split.train, *self._split.val, *self._split.test]
+        if not (pool and self._is_strict):
             return list(pool)
-        are_copies = copies.near_copies(self._signatures.of(pool), self._signatures.of(held_out))
+        are_copies = copies.near_copies(self._signatures.of(pool), self._signatures.of(labelled))
         if paths := [sample.path for sample in compress(pool, are_copies)]:
             logger.warning(
-                f"{len(paths):,} unlabelled image(s) are left out, as copies of held-out ones: {examples(paths)}"
+                f"{len(paths):,} unlabelled image(s) are left out, as copies of labelled ones: {examples(paths)}"
             )
         return [sample for sample, is_copy in zip(pool, are_copies, strict=True) if not is_copy]
 
@@ -108,19 +109,29 @@ class Guard:
     def scored(self, part: str) -> Scored:
         if part not in self._scored:
             leaks = self._leaks(part) if self._is_strict else {}
-            left_out = {reason: [path for path in leaks if leaks[path] == reason] for reason in _REASONS}
+            left_out = {reason: [path for path in leaks if leaks[path] == reason] for reason in REASONS}
             for reason, paths in left_out.items():
                 if paths:
                     logger.warning(
-                        f"{len(paths):,} {part} image(s) are not scored, as {_REASONS[reason]}: {examples(paths)}"
+                        f"{len(paths):,} {part} image(s) are not scored, as {REASONS[reason]}: {examples(paths)}"
                     )
             samples = [sample for sample in self._split.part(part) if sample.path not in leaks]
             self._scored[part] = Scored(samples, {reason: len(paths) for reason, paths in left_out.items()})
         return self._scored[part]
 
+    def families(self, samples: Sequence[Sample]) -> list[int]:
+        """A number for each image, shared by those of one patient or scene and by near-copies."""
+        links = [list(self._split.groups.get(sample.path, ())) for sample in samples]
+        for pair in copies.pairs_of_copies(self._signatures.of(samples)) if self._is_strict else ():
+            for place in pair:
+                links[place].append(f"\0{pair[1]}")  # no group has such a name
+        found = related([Item(place, str(place), "", tuple(own)) for place, own in enumerate(links)])
+        numbers = {item.label: number for number, family in enumerate(found) for item in family}
+        return [numbers[place] for place in range(len(samples))]
+
     def require_some(self, part: str) -> None:
         samples, left_out = self.scored(part)
-        reasons = " or ".join(_REASONS[reason] for reason, count in left_out.items() if count)
+        reasons = " or ".join(REASONS[reason] for reason, count in left_out.items() if count)
         require(
             samples or not reasons,
             f"No {part} image is left to score, as {reasons}. DATASET.SPLIT_BY file scores them all the same.",
@@ -131,10 +142,10 @@ class Guard:
         split, seen = self._split, self.seen
         # A method that chose on the validation images can still be asked for its accuracy on them.
         samples = [own for own in split.part(part) if part != "val" or split.digests[own.path] not in seen.images]
-        leaks = {}
+        leaks = {own.path: NEAR_COPIES for own in samples if split.digests[own.path] in seen.images}
         if samples and seen.signatures:
             are_copies = copies.near_copies(self._signatures.of(samples), seen.signatures)
-            leaks = {sample.path: NEAR_COPIES for sample in compress(samples, are_copies)}
+            leaks |= {sample.path: NEAR_COPIES for sample in compress(samples, are_copies)}
         return leaks | {own.path: SAME_GROUP for own in samples if seen.groups.intersection(_group_digests(own, split))}
 
 

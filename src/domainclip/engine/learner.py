@@ -17,7 +17,7 @@ from domainclip.data.splits import Sample, Split
 from domainclip.engine.cuda_graph import Gradients, Graphed
 from domainclip.engine.evaluation import Evaluation
 from domainclip.engine.optimizer import build_optimizer, learning_rate, restart_step
-from domainclip.engine.scoring import likeliest
+from domainclip.engine.scoring import require_no_nan
 from domainclip.engine.trainer import Progress, Trainer, TrainingData
 from domainclip.errors import require
 from domainclip.features import argument_for
@@ -139,6 +139,25 @@ class Learner:
         with self._evaluating("evaluate"):
             return self._evaluate(part, samples)
 
+    def logits_and_embeddings(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
+        """The results of `Trainer.logits_and_embedding` for these images, on the CPU."""
+        trainer = self.trainer
+        parts = [(torch.empty(0, len(trainer.classes)), torch.empty(0, trainer.clip.embed_dim))]
+        with self._evaluating("evaluate"):
+            for batch in self._with_progress(samples):
+                logits, embedding = trainer.logits_and_embedding(argument_for(trainer.logits, batch.files))
+                parts.append((_checked(logits, samples, batch), embedding.cpu()))
+        logits, embeddings = map(torch.cat, zip(*parts, strict=True))
+        return logits, embeddings
+
+    def held_out_logits(self, held_out: Sequence[int]) -> Tensor:
+        """The logits of the training images at these places, under a model that is fitted to the others."""
+        with self._evaluating("cross-validate"):
+            places = torch.tensor(held_out, device=self._data.labels.device)
+            logits = self.trainer.held_out_logits(self._data, places)
+        require_no_nan(logits, [self.split.train[place].path for place in held_out])
+        return logits.cpu()
+
     def state(self) -> dict[str, Any]:
         """What an exact resume needs."""
         return {
@@ -172,13 +191,11 @@ class Learner:
         self.trainer.after_step(batch)
 
     def _evaluate(self, part: str, samples: Sequence[Sample]) -> Evaluation:
-        predictions, probabilities = [], []
-        for batch in self._with_progress(samples):
-            logits = self.trainer.logits(argument_for(self.trainer.logits, batch.files))
-            classes, shares = likeliest(logits, [samples[index].path for index in batch.indices.tolist()])
-            predictions += classes
-            probabilities += shares
-        return Evaluation(self.split, samples, predictions, probabilities)
+        logits = [
+            _checked(self.trainer.logits(argument_for(self.trainer.logits, batch.files)), samples, batch)
+            for batch in self._with_progress(samples)
+        ]
+        return Evaluation(self.split, samples, torch.cat(logits))
 
     def _with_progress(self, samples: Sequence[Sample]) -> Iterator[FileBatch]:
         with progress(None, "Evaluating", "images", len(samples)) as bar:
@@ -191,3 +208,8 @@ class Learner:
         self.trainer.eval()
         with reproducible(self.cfg.SEED, purpose), torch.no_grad():
             yield
+
+
+def _checked(logits: Tensor, samples: Sequence[Sample], batch: FileBatch) -> Tensor:
+    require_no_nan(logits, [samples[index].path for index in batch.indices.tolist()])
+    return logits.float().cpu()

@@ -13,12 +13,14 @@ from torch import Tensor
 from domainclip.clip.traits import implied_traits
 from domainclip.config import anchored
 from domainclip.engine.leaks import Seen
+from domainclip.engine.trust import Trust
 from domainclip.errors import DomainClipError, require
 from domainclip.files import write_bytes
 from domainclip.tensors import read_weights
 
-FORMAT = 2
+FORMAT = 3
 FINAL_MODEL = "model.safetensors"
+_REFERENCES = "domainclip/references"  # no parameter can have this name
 
 # Dassl's checkpoints also hold the class names' embeddings and, for MaPLe, all of CLIP.
 _FROZEN_IN_DASSL = ("token_prefix", "token_suffix", "image_encoder.", "text_encoder.", "logit_scale")
@@ -38,6 +40,7 @@ class SavedModel:
     training: Mapping[str, Any] = field(default_factory=dict)
     seen: Seen = field(default_factory=Seen)
     backbone: Mapping[str, Any] = field(default_factory=dict)  # `Clip.traits`
+    trust: Trust = field(default_factory=Trust)
 
 
 def epoch_model(epoch: int) -> str:
@@ -46,15 +49,16 @@ def epoch_model(epoch: int) -> str:
 
 def write_model(model: SavedModel) -> None:
     described = {key: value for key, value in vars(model).items() if key not in ("path", "values", "seen")}
+    described["trust"] = {"temperature": model.trust.temperature, "limit": model.trust.limit}
     header = {"domainclip": json.dumps({"format": FORMAT, **described, **model.seen.to_header()})}
+    tensors = {**model.values, **({_REFERENCES: model.trust.references} if model.trust.knows_familiar else {})}
     # The library's own save_file would make a file that only its owner can read.
-    write_bytes(
-        model.path, save({key: value.cpu().clone().contiguous() for key, value in model.values.items()}, header)
-    )
+    write_bytes(model.path, save({key: value.cpu().clone().contiguous() for key, value in tensors.items()}, header))
 
 
 def read_model(path: Path) -> SavedModel:
     values = {key: value.clone() for key, value in read_weights(path).items()}
+    references = values.pop(_REFERENCES, None)
     with safe_open(path, "pt") as file:
         header = (file.metadata() or {}).get("domainclip")
     require(header, f"{path} was not saved by domainclip.")
@@ -71,6 +75,7 @@ def read_model(path: Path) -> SavedModel:
         saved["training"],
         Seen.from_header(saved),
         {**implied_traits(saved["settings"]["MODEL.BACKBONE.NAME"]), **saved.get("backbone", {})},
+        Trust() if references is None else Trust(references=references, **saved["trust"]),
     )
 
 

@@ -23,6 +23,7 @@ from domainclip.engine.folder import RunFolder
 from domainclip.engine.learner import Learner
 from domainclip.engine.model_file import SavedModel, epoch_model, read_model, write_model
 from domainclip.engine.trainer import Trainer
+from domainclip.engine.trust import Trust
 from domainclip.errors import require
 from domainclip.files import write_csv, write_json
 from domainclip.tensors import fingerprint
@@ -39,6 +40,9 @@ def _of_training(cfg: CfgNode, split: Split, unlabelled: str | None) -> dict[str
 
 
 class Run:
+    needs_test = True
+    """Whether a training whose split has no test images is refused."""
+
     def __init__(self, trainer: Trainer, images: inputs.Inputs, fingerprints: Mapping[str, Any]) -> None:
         self.cfg = cfg = trainer.cfg
         self.learner = (EpisodicLearner if cfg.EPISODES.WAYS else Learner)(cfg, trainer, images.split, images.reader)
@@ -49,26 +53,27 @@ class Run:
         """How a run folder of format 1 would have identified the same data."""
         self.training: dict[str, Any] = {}
         """What the model was trained on, and for how long. Empty until there is a trained model."""
+        self.trust, self._fitted_classes = Trust(), trainer.classes
         self.evaluation: Evaluation | None = None
         self.results: dict[str, Any] | None = None
         """The content of results.json, once the run has been tested."""
-        self._guard, self._image_facts = images.guard, images.facts
+        self.guard, self._image_facts = images.guard, images.facts
         self._best: dict[str, Any] = {}
         self._started = self._saved = time.monotonic()
 
     @classmethod
-    def for_training(cls, cfg: CfgNode, split: Split, needs_test: bool = True) -> Self:
-        images = inputs.for_training(cfg, split, needs_test)
+    def for_training(cls, cfg: CfgNode, split: Split) -> Self:
+        images = inputs.for_training(cfg, split, cls.needs_test)
         trainer = build_trainer(cfg, split.classes)
         data = _of_training(cfg, split, identity.unlabelled_fingerprint(images.split))
         run = cls(trainer, images, data)
         # A later version may read images in another way, and a run has to go on as it began.
         if (earlier := run._earlier_reader()) not in (None, images.reader):
-            run = cls(trainer, inputs.for_training(cfg, split, needs_test, earlier), data)
+            run = cls(trainer, inputs.for_training(cfg, split, cls.needs_test, earlier), data)
         if trainer.state_dict():
-            run._guard.train_on([*split.train, *split.val] if trainer.chooses_on_validation else split.train)
-        if needs_test and not cfg.TEST.NO_TEST:
-            run._guard.require_some(cfg.TEST.SPLIT)
+            run.guard.train_on([*split.train, *split.val] if trainer.chooses_on_validation else split.train)
+        if cls.needs_test and not cfg.TEST.NO_TEST:
+            run.guard.require_some(cfg.TEST.SPLIT)
         return run
 
     @classmethod
@@ -91,13 +96,14 @@ class Run:
                 f"--overwrite could delete the model to evaluate, as {cfg.OUTPUT_DIR} is its own folder.",
             )
             run = cls(trainer, images, _of_training(cfg, split, model.training.get("unlabelled") if model else None))
-        run.training = dict(model.training) if model else {}
+        if model:
+            run.training, run.trust, run._fitted_classes = dict(model.training), model.trust, model.classes
         return run
 
     @property
     def is_tested(self) -> bool:
         """Whether the training ends in a test."""
-        return not self.cfg.TEST.NO_TEST and bool(self._guard.scored(self.cfg.TEST.SPLIT).samples)
+        return not self.cfg.TEST.NO_TEST and bool(self.guard.scored(self.cfg.TEST.SPLIT).samples)
 
     def claimed(self) -> AbstractContextManager[None]:
         return self.folder.claimed(self.identity, self.former_fingerprints, self.cfg.OVERWRITE)
@@ -153,23 +159,30 @@ class Run:
             self.training = self._describe_training(self._best.get("epoch", learner.epochs_done))
         if not self.folder.model.exists():
             self._save_model(self.folder.model, self.training)
+            logger.info("Model saved to %s", self.folder.model)
         self.folder.resume.unlink(missing_ok=True)
 
     def test(self, part: str | None = None) -> Evaluation:
         """Evaluate, log the result lines, and write the predictions and then the results."""
         part, started = part or self.cfg.TEST.SPLIT, time.monotonic()
-        logger.info("Evaluate on the *%s* set", part)
-        self._guard.require_some(part)
-        samples, left_out = self._guard.scored(part)
-        evaluation = replace(self.learner.evaluate(part, samples), left_out=left_out)
+        evaluation = self._evaluate(part)
+        if not self.cfg.EPISODES.WAYS:
+            logits = self.trust.calibrated(evaluation.logits, self.learner.trainer.classes, self._fitted_classes)
+            evaluation = replace(evaluation, logits=logits, families=self.guard.families(evaluation.samples))
         seconds = time.monotonic() - started
         logger.info("\n".join([*evaluation.lines(self.cfg.TEST.PER_CLASS_RESULT), *self.learner.trainer.notes]))
         self.evaluation = evaluation
         self.results = descriptions.results(self.learner, evaluation, part, seconds, self.training)
-        self.results["fingerprints"] = self._fingerprints
+        self.results |= {"temperature": self.trust.temperature, "fingerprints": self._fingerprints}
         write_csv(self.folder.predictions, evaluation.rows())
         write_json(self.folder.results, self.results)
         return evaluation
+
+    def _evaluate(self, part: str) -> Evaluation:
+        logger.info("Evaluate on the *%s* set", part)
+        self.guard.require_some(part)
+        samples, left_out = self.guard.scored(part)
+        return replace(self.learner.evaluate(part, samples), left_out=left_out)
 
     def _source(self) -> RunFolder:
         """The folder to continue from."""
@@ -194,7 +207,8 @@ class Run:
             learner.require_finite()
             learner.finish()
         if saves:
-            self._save_model(self.folder.path / epoch_model(epoch), self._describe_training(epoch))
+            self._save_model(path := self.folder.path / epoch_model(epoch), self._describe_training(epoch))
+            logger.info("Model saved to %s", path)
         if validates:
             accuracy = learner.evaluate("val").accuracy
             logger.info("epoch [%d/%d] validation accuracy %.2f%%", epoch, learner.epochs, accuracy)
@@ -228,10 +242,10 @@ class Run:
             trainer.frozen,
             self.learner.batches.reader.to_dict(),
             training,
-            self._guard.seen,
+            self.guard.seen,
             trainer.clip.traits,
+            self.trust,
         )
 
     def _save_model(self, path: Path, training: dict[str, Any]) -> None:
         write_model(self.saved_model(path, training))
-        logger.info("Model saved to %s", path)

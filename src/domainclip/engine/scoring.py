@@ -12,9 +12,3 @@ def require_no_nan(logits: Tensor, paths: Sequence[str | None]) -> None:
     if len(faulty := logits.softmax(dim=-1).isnan().any(dim=-1).nonzero()):
         name = paths[int(faulty[0])] or "an image in memory"
         raise DomainClipError(f"The model gives NaN logits, first for {name}. Its parameters may be damaged.")
-
-
-def likeliest(logits: Tensor, paths: Sequence[str]) -> tuple[list[int], list[float]]:
-    """Each image's predicted class, and its probability."""
-    require_no_nan(logits, paths)
-    return logits.argmax(dim=-1).tolist(), logits.softmax(dim=-1).amax(dim=-1).tolist()

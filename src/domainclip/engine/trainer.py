@@ -17,7 +17,7 @@ from domainclip.data.batches import Batch, Batches, FileBatch
 from domainclip.data.splits import Split
 from domainclip.engine.code_digest import code_digest
 from domainclip.errors import require
-from domainclip.features import Extractor, argument_for
+from domainclip.features import Extractor, Images, argument_for, takes_files
 from domainclip.progress import progress
 from domainclip.setting import Setting
 from domainclip.tensors import load_strictly
@@ -51,6 +51,13 @@ class TrainingData:
         self._train, self._val, self._batches = split.train, split.val, batches
         self._unlabelled = split.unlabelled
         self.labels = torch.tensor([sample.label for sample in split.train], device=device)
+        self._computed: dict[object, Any] = {}
+
+    def once(self, compute: Callable[["TrainingData"], Result]) -> Result:
+        """The result of `compute(self)`, which is kept in memory for as long as the run lasts."""
+        if compute not in self._computed:
+            self._computed[compute] = compute(self)
+        return self._computed[compute]
 
     def train(self, augmented: bool = False) -> Iterator[FileBatch]:
         """Every training image once, in the order of `labels`. Each augmented pass is a new draw."""
@@ -149,9 +156,35 @@ class Trainer(nn.Module):
         """The logits of a batch of normalised images, [batch, classes]."""
         raise NotImplementedError
 
+    def logits_and_embedding(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and the image tower's features, by which a model tells whether an image is familiar.
+
+        The default takes the features that `logits` computed on its way, so that the tower runs once.
+        """
+        with self.clip.image.recording() as computed:
+            logits = self.logits(images)
+        own = next((features for features in computed if len(features) == len(logits)), None)
+        return logits, self.clip.image(images) if own is None else own
+
     def logits_and_features(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The logits, and image features in which transductive prediction compares images by their cosine."""
-        return self.logits(images), self.clip.image(images)
+        return self.logits_and_embedding(images)
+
+    @takes_files
+    def frozen_features(self, images: Images) -> Tensor:
+        """The backbone's own features, of any length. A method that has them cached can spare `fit` a pass."""
+        return self.clip.image(images)
+
+    def held_out_logits(self, data: TrainingData, held_out: Tensor) -> Tensor:
+        """The logits of the training images at the places `held_out`, under a model that is fitted to the others.
+
+        `fit` cross-validates a method that defines this, and holds out no images. The model must stay as it is.
+        """
+        raise NotImplementedError
+
+    @classmethod
+    def cross_validates(cls) -> bool:
+        return cls.held_out_logits is not Trainer.held_out_logits
 
     def prepare(self, data: TrainingData) -> None:
         """Called in eval mode without gradients, before the first step."""

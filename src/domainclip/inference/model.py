@@ -15,9 +15,10 @@ from torch import Tensor
 from domainclip.config import anchored, flatten
 from domainclip.data.images import ImageReader
 from domainclip.data.listing import examples
-from domainclip.data.loading import Attempt, read_batches, without_other_scales
+from domainclip.data.loading import Attempt, ReadBatch, read_batches, without_other_scales
 from domainclip.data.names import name_key, readable
 from domainclip.data.range_check import find_outlier, require_some_inside
+from domainclip.data.transforms import Transform, evaluation_transform
 from domainclip.engine.building import load_trainer
 from domainclip.engine.folder import RunFolder
 from domainclip.engine.model_file import SavedModel, write_model
@@ -25,8 +26,12 @@ from domainclip.engine.run import Run
 from domainclip.engine.scoring import require_no_nan
 from domainclip.engine.spec import RunSpec
 from domainclip.engine.trainer import Trainer
-from domainclip.errors import SettingNeeded, require
-from domainclip.inference.sources import Images, single_images
+from domainclip.errors import SettingNeeded, require, require_choice
+from domainclip.files import require_replaceable
+from domainclip.inference.evaluating import Report, evaluate
+from domainclip.inference.export import export
+from domainclip.inference.sources import Images, Labelled, single_images
+from domainclip.precision import Precision
 from domainclip.transductive import refine
 
 logger = logging.getLogger(__name__)
@@ -38,6 +43,7 @@ class Prediction:
     ranking: tuple[tuple[str, float], ...] = ()  # labels with their probabilities, the likeliest first
     error: str | None = None  # why the image could not be read
     needs_setting: bool = False  # whether the error names a setting with which it could be read
+    familiar: bool | None = None  # whether it is like the training images; None if the model cannot tell
 
     @property
     def label(self) -> str | None:
@@ -51,6 +57,7 @@ class Prediction:
 class _Scored(NamedTuple):
     attempts: list[Attempt]  # one for each image of a batch
     logits: Tensor  # a row for each that could be read
+    familiar: Sequence[bool | None]
     features: Tensor
 
 
@@ -59,8 +66,8 @@ class Model:
 
     Attributes:
         labels: the classes, as the user wrote them.
-        results: after `fit` or `train`, the figures and settings that results.json holds. None without a test.
-        zero_shot_accuracy: after `fit`, the accuracy of zero-shot CLIP on the held-out images, in percent.
+        results: after `fit` or `train`, the figures and settings that results.json holds. None without an estimate.
+        zero_shot_accuracy: after `fit`, the accuracy of zero-shot CLIP on the images of the estimate, in percent.
         summary: after `fit`, a few lines that describe the model and its accuracy.
     """
 
@@ -71,7 +78,8 @@ class Model:
         self.results: Mapping[str, Any] | None = None
         self.zero_shot_accuracy: float | None = None
         self.summary = ""
-        self._saved = saved
+        self.saved, self.names = saved, tuple(names)
+        self._uses_cache = True
         # A model that was narrowed to some of its own classes scores all of them, and drops the other columns.
         is_narrowed = tuple(names) != trainer.classes and set(names) <= set(trainer.classes)
         self._columns = [trainer.classes.index(name) for name in names] if is_narrowed else slice(None)
@@ -103,7 +111,7 @@ class Model:
 
     @property
     def accuracy(self) -> float | None:
-        """After `fit` or `train`, the accuracy on the test images in percent. None if there was no test."""
+        """After `fit` or `train`, the accuracy on unseen images in percent. None if there is no estimate."""
         return self.results["accuracy"] if self.results else None
 
     @property
@@ -117,20 +125,62 @@ class Model:
         return self.training.get("usual_magnitudes", ())
 
     @property
+    def temperature(self) -> float:
+        """The divisor of the logits that `fit` found. It is 1 for a model that is not calibrated."""
+        return self.saved.trust.temperature
+
+    @property
+    def transform(self) -> Transform:
+        """The function that resizes a picture for this model."""
+        tower = self.trainer.clip.image
+        return evaluation_transform(self.cfg.INPUT, tower.size, tower.resize_mode)
+
+    @property
     def _shots(self) -> int:
         """The mean number of labelled images behind each class that is scored, or 0 if some class had none."""
-        has_learnt = self._saved.values and self.trainer.classes == self._saved.classes
-        return self.training["shots"]["images"] // len(self._saved.classes) if has_learnt else 0
+        has_learnt = self.saved.values and self.trainer.classes == self.saved.classes
+        return self.training["shots"]["images"] // len(self.saved.classes) if has_learnt else 0
 
     def save(self, folder: str | Path) -> None:
         """Write the model, with its present settings, into a folder that `domainclip.load` and the commands take."""
         target = RunFolder(folder)
         require(not target.identity.exists(), f"{target.path} holds a run, whose model is not replaced.")
         require(
-            self.labels == self._saved.labels,
+            self.labels == self.saved.labels,
             "A model that was loaded with a list of classes cannot be saved. Give the list whenever you load it.",
         )
-        write_model(replace(self._saved, path=target.model, settings=anchored(flatten(self.cfg), Path.cwd())))
+        write_model(replace(self.saved, path=target.model, settings=anchored(flatten(self.cfg), Path.cwd())))
+
+    def evaluate(
+        self,
+        data: Labelled,
+        labels: Iterable[Any] | None = None,
+        groups: Iterable[Any] | None = None,
+        *,
+        out: str | Path | None = None,
+        settings: Mapping[str, object] | None = None,
+    ) -> Report:
+        """Measure the accuracy on new labelled images, as `domainclip evaluate` does.
+
+        Training images, their near-copies and their patients are left out.
+
+        Args:
+            data, labels, groups: as for `domainclip.fit`. Of data that has a test part, only that is scored.
+            out: a folder for report.html, results.json and predictions.csv.
+            settings: those that describe a table, such as `{"DATASET.LABEL_COLUMN": "finding"}`.
+        """
+        return evaluate(self, data, labels, groups, None if out is None else Path(out).expanduser(), settings or {})
+
+    def export(self, path: str | Path) -> None:
+        """Write the model as an ONNX file, as `domainclip export` does."""
+        path = Path(path).expanduser()
+        require_choice("The extension of the exported file", path.suffix.lower(), (".onnx",))
+        require_replaceable(path)
+        precisions = [key for key in self.trainer.settings() if key.endswith(".PREC")]
+        spec = RunSpec({**flatten(self.cfg), **dict.fromkeys(precisions, "fp32"), "USE_CUDA": False})
+        is_ready = self.trainer.clip.precision == Precision.choose("fp32", use_cuda=False)
+        trainer = self.trainer if is_ready else load_trainer(spec.configure(), self.trainer.classes, self.saved)
+        export(Model(self.saved, trainer, self.labels, self.names), path)
 
     def __repr__(self) -> str:
         return f"<Model {self.cfg.TRAINER.NAME} on {self.trainer.clip.name}: {examples(self.labels, most=5)}>"
@@ -150,23 +200,23 @@ class Model:
     def stream(self, images: Images, top: int = 3, transductive: bool = False) -> Iterator[Prediction]:
         """Like `predict`, but one by one. Unless it is transductive, memory does not grow with the number of images."""
         require(top >= 1, f"top is {top}, but must be at least 1.")
-        read = read_batches(single_images(images), self.reader, self.cfg, self.trainer.clip.image)
+        read = read_batches(single_images(images), self.reader, self.cfg, self.trainer.clip.image, self._uses_cache)
         read = without_other_scales(read, self.usual_magnitudes)
-        batches: Iterable[_Scored] = (self._score(*batch, transductive) for batch in read)
+        batches: Iterable[_Scored] = (self._score(batch, transductive) for batch in read)
         if transductive and (batches := list(batches)):
-            attempts, logits, features = zip(*batches, strict=True)
+            attempts, logits, familiar, features = zip(*batches, strict=True)
             refined = refine(torch.cat(logits), torch.cat(features), self._shots)
-            batches = [_Scored(list(chain(*attempts)), refined, torch.empty(0))]
+            batches = [_Scored(list(chain(*attempts)), refined, list(chain(*familiar)), torch.empty(0))]
         for batch in batches:
             best = batch.logits.softmax(dim=-1).topk(min(top, len(self.labels)))
-            rankings = zip(best.indices.tolist(), best.values.tolist(), strict=True)
-            for path, error, _ in batch.attempts:
+            rankings = zip(best.indices.tolist(), best.values.tolist(), batch.familiar, strict=True)
+            for path, error, *_ in batch.attempts:
                 if error:
                     yield Prediction(path, error=str(error), needs_setting=isinstance(error, SettingNeeded))
                 else:
-                    numbers, probabilities = next(rankings)
+                    numbers, probabilities, is_familiar = next(rankings)
                     labels = (self.labels[number] for number in numbers)
-                    yield Prediction(path, tuple(zip(labels, probabilities, strict=True)))
+                    yield Prediction(path, tuple(zip(labels, probabilities, strict=True)), familiar=is_familiar)
 
     def picture_of(self, path: Path) -> Image.Image:
         """One file as the model sees it before resizing. An image outside the model's value range is an error."""
@@ -175,19 +225,36 @@ class Model:
         return picture
 
     def for_pictures(self) -> Self:
-        """A copy for images that `reader` has already turned into RGB, so that their bands are not chosen twice."""
+        """A copy for images that `reader` has already turned into RGB, so that their bands are not chosen twice.
+
+        These are parts of larger images, which would only push others out of the feature cache.
+        """
         model = copy(self)
-        model.reader = ImageReader()
+        model.reader, model._uses_cache = ImageReader(), False
         return model
 
+    def calibrated(self, logits: Tensor) -> Tensor:
+        """The model's logits, one for each of its labels, from the trainer's."""
+        return self.saved.trust.calibrated(logits, self.trainer.classes, self.saved.classes)[:, self._columns]
+
+    def outputs(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The calibrated logits of normalised images and, if the model can tell, whether each is familiar."""
+        trust = self.saved.trust
+        if not trust.knows_familiar:
+            return self.calibrated(self.trainer.logits(images)), None
+        logits, embeddings = self.trainer.logits_and_embedding(images)
+        return self.calibrated(logits), trust.is_familiar(embeddings)
+
     @torch.no_grad()
-    def _score(self, attempts: list[Attempt], images: Tensor, with_features: bool) -> _Scored:
-        if not len(images):
-            return _Scored(attempts, torch.empty(0, len(self.labels)), torch.empty(0))
-        trainer = self.trainer
-        logits, features = trainer.logits_and_features(images) if with_features else (trainer.logits(images), None)
-        require_no_nan(logits, [attempt.path for attempt in attempts if not attempt.error])
-        return _Scored(attempts, logits[:, self._columns].cpu(), torch.empty(0) if features is None else features.cpu())
+    def _score(self, batch: ReadBatch, with_features: bool) -> _Scored:
+        if not len(batch.images):
+            return _Scored(batch.attempts, torch.empty(0, len(self.labels)), [], torch.empty(0))
+        images = batch.files.pixels
+        logits, familiar = self.outputs(images)
+        require_no_nan(logits, [attempt.path for attempt in batch.attempts if not attempt.error])
+        features = self.trainer.logits_and_features(images)[1].cpu() if with_features else torch.empty(0)
+        flags = [None] * len(logits) if familiar is None else familiar.tolist()
+        return _Scored(batch.attempts, logits.cpu(), flags, features)
 
 
 def _checked(classes: Sequence[str]) -> tuple[str, ...]:

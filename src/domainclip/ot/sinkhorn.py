@@ -40,7 +40,8 @@ def sinkhorn(
     log_plan = (-sharpness * cost).masked_fill_(weights == 0, _LOG_OF_ZERO)  # eq. 17
     plan = torch.full_like(log_plan, torch.inf)
     converged = torch.zeros_like(log_plan[..., :1, :1], dtype=torch.bool)
-    can_ask = not (cost.is_cuda and torch.cuda.is_current_stream_capturing())  # a CUDA graph runs every round
+    # A CUDA graph and an exported graph run every round.
+    can_ask = not (torch.compiler.is_exporting() or (cost.is_cuda and torch.cuda.is_current_stream_capturing()))
     for rounds in range(1, max_rounds + 1):
         log_shares = log_plan.log_softmax(dim=-2).log_softmax(dim=-1)  # eq. 18
         log_plan = log_shares + log_weights

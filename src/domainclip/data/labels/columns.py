@@ -49,6 +49,8 @@ NUMBER = re.compile(r"-?\d+(\.\d+)?")
 class TableOptions:
     """What the user has said about a table."""
 
+    KEYS = ("DATASET.IMAGES", "DATASET.PATH_COLUMN", "DATASET.LABEL_COLUMN", "DATASET.GROUP_COLUMN")
+
     images: str = ""
     path: str = ""
     label: str = ""

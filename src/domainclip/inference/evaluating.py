@@ -1,0 +1,98 @@
+"""Scoring a finished model on new labelled images."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from domainclip.data.labels.columns import TableOptions
+from domainclip.data.own import absolute, read_own_data
+from domainclip.data.splits import split_to_evaluate
+from domainclip.engine import descriptions, inputs
+from domainclip.engine.folder import RunFolder
+from domainclip.engine.learner import Learner
+from domainclip.errors import require
+from domainclip.files import require_replaceable, write_csv, write_json
+from domainclip.inference.report_page import write_page
+from domainclip.inference.sources import Labelled, listing_in_memory
+from domainclip.inference.verdict import verdict
+
+if TYPE_CHECKING:
+    from domainclip.inference.model import Model
+
+EVALUATION_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `Model.evaluate` returns."""
+
+    results: Mapping[str, Any]
+    """The figures, as results.json holds them."""
+    summary: str
+    """The main ones in a few sentences."""
+
+    @property
+    def accuracy(self) -> float:
+        return self.results["accuracy"]
+
+
+def _require_room(out: Path) -> None:
+    folder = RunFolder(out)
+    require(not out.is_file(), f"{out} is a file, but the evaluation needs a folder.")
+    require(
+        not (folder.identity.exists() or folder.model.exists()),
+        f"{out} holds a model or a run, whose results are not replaced. Choose another folder.",
+    )
+    require_replaceable(folder.results, folder.predictions, folder.report)
+
+
+def _options(settings: Mapping[str, object]) -> TableOptions:
+    unknown = sorted(settings.keys() - set(TableOptions.KEYS))
+    require(
+        not unknown,
+        f"The settings of `evaluate` describe a table, which {', '.join(unknown)} does not. Give that to `load`.",
+    )
+    return TableOptions(*(str(settings.get(key, "")) for key in TableOptions.KEYS))
+
+
+def evaluate(
+    model: "Model",
+    data: Labelled,
+    labels: Iterable[Any] | None,
+    groups: Iterable[Any] | None,
+    out: Path | None,
+    settings: Mapping[str, object],
+) -> Report:
+    if out is not None:
+        _require_room(out)
+    listing = listing_in_memory(data, labels, groups, out) or read_own_data(absolute(data), _options(settings))
+    split = split_to_evaluate(listing, model.labels, model.names)
+    guard = inputs.for_new_images(model.cfg, split, model.reader, model.saved)
+    samples, left_out = guard.scored("test")
+    learner = Learner(model.cfg, model.trainer, split, model.reader)
+    evaluation = learner.evaluate("test", samples)
+    evaluation = replace(
+        evaluation,
+        logits=model.calibrated(evaluation.logits),
+        left_out=left_out,
+        families=guard.families(samples),
+    )
+    about = f"{model.cfg.TRAINER.NAME} on {model.trainer.clip.name}, evaluated on new images."
+    results = {
+        "format": EVALUATION_FORMAT,
+        **evaluation.figures,
+        "temperature": model.temperature,
+        "trainer": model.cfg.TRAINER.NAME,
+        "backbone": model.trainer.clip.name,
+        "split_fingerprint": split.fingerprint,
+        "versions": descriptions.versions(),
+        "training": model.training,
+    }
+    report = Report(results, "\n".join([about, *verdict(evaluation, "new")]))
+    if out is not None:
+        folder = RunFolder(out)
+        write_csv(folder.predictions, evaluation.rows())
+        write_json(folder.results, results)
+        write_page(folder.report, report.summary, split, model, evaluation)
+    return report
