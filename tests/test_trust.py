@@ -170,7 +170,7 @@ def test_the_report_shows_a_wrong_label_and_the_images_as_the_model_sees_them(fi
     write_images(tmp_path / "more", 1, THREE, seed=5)
     shutil.copy(tmp_path / "more/green/0.png", data / "snow/misfiled.png")
     fit(data, settings={"INPUT.BANDS": (2, 1, 3)})
-    assert "snow/misfiled.png" in section(tmp_path / "model", "Labels to check") + section(tmp_path / "model", "worst")
+    assert "snow/misfiled.png" in section(tmp_path / "model", "Labels to check")
     assert re.search(r'snow, predicted as green"[^>]*>1<', section(tmp_path / "model", "Confusion matrix"))
     first = re.search(r'base64,([^"]+)', section(tmp_path / "model", "as the model sees them"))[1]
     picture = np.asarray(Image.open(io.BytesIO(b64decode(first))))

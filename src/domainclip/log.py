@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tqdm import tqdm
@@ -66,12 +66,10 @@ def _logging_to(handler: logging.Handler) -> Iterator[None]:
 
 
 @contextmanager
-def silenced(name: str) -> Iterator[None]:
-    """Hide another library's warnings for a while."""
-    logger = logging.getLogger(name)
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
+def silenced(*names: str) -> Iterator[None]:
+    """Hide other libraries' warnings for a while."""
+    with ExitStack() as restore:
+        for logger in map(logging.getLogger, names):
+            restore.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
         yield
-    finally:
-        logger.setLevel(level)

@@ -63,6 +63,7 @@ class Guard:
         self._part, self._is_strict = cfg.TEST.SPLIT, cfg.DATASET.SPLIT_BY == "group"
         self._signatures = Signatures(split, reader)
         self._scored: dict[str, Scored] = {}
+        self._families: dict[tuple[Sample, ...], list[int]] = {}
 
     def require_readable(self, samples: Sequence[Sample]) -> None:
         self._signatures.of(samples)
@@ -121,6 +122,11 @@ class Guard:
 
     def families(self, samples: Sequence[Sample]) -> list[int]:
         """A number for each image, shared by those of one patient or scene and by near-copies."""
+        if (key := tuple(samples)) not in self._families:
+            self._families[key] = self._find_families(samples)
+        return self._families[key]
+
+    def _find_families(self, samples: Sequence[Sample]) -> list[int]:
         links = [list(self._split.groups.get(sample.path, ())) for sample in samples]
         for pair in copies.pairs_of_copies(self._signatures.of(samples)) if self._is_strict else ():
             for place in pair:

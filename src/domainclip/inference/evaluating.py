@@ -1,7 +1,7 @@
 """Scoring a finished model on new labelled images."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ from domainclip.data.labels.columns import TableOptions
 from domainclip.data.own import absolute, read_own_data
 from domainclip.data.splits import split_to_evaluate
 from domainclip.engine import descriptions, inputs
+from domainclip.engine.evaluation import Evaluation
 from domainclip.engine.folder import RunFolder
 from domainclip.engine.learner import Learner
 from domainclip.errors import require
@@ -70,18 +71,15 @@ def evaluate(
     split = split_to_evaluate(listing, model.labels, model.names)
     guard = inputs.for_new_images(model.cfg, split, model.reader, model.saved)
     samples, left_out = guard.scored("test")
-    learner = Learner(model.cfg, model.trainer, split, model.reader)
-    evaluation = learner.evaluate("test", samples)
-    evaluation = replace(
-        evaluation,
-        logits=model.calibrated(evaluation.logits),
-        left_out=left_out,
-        families=guard.families(samples),
-    )
+    logits, embeddings = Learner(model.cfg, model.trainer, split, model.reader).logits_and_embeddings(samples)
+    evaluation = Evaluation(split, samples, model.calibrated(logits), {}, left_out, guard.families(samples))
+    trust = model.saved.trust
+    unfamiliar = int((~trust.is_familiar(embeddings)).sum()) if trust.knows_familiar else None
     about = f"{model.cfg.TRAINER.NAME} on {model.trainer.clip.name}, evaluated on new images."
     results = {
         "format": EVALUATION_FORMAT,
         **evaluation.figures,
+        "unfamiliar": unfamiliar,
         "temperature": model.temperature,
         "trainer": model.cfg.TRAINER.NAME,
         "backbone": model.trainer.clip.name,
@@ -89,7 +87,8 @@ def evaluate(
         "versions": descriptions.versions(),
         "training": model.training,
     }
-    report = Report(results, "\n".join([about, *verdict(evaluation, "new")]))
+    strangers = [f"{unfamiliar:,} of the images are unlike the training images."] if unfamiliar else []
+    report = Report(results, "\n".join([about, *verdict(evaluation, "new"), *strangers]))
     if out is not None:
         folder = RunFolder(out)
         write_csv(folder.predictions, evaluation.rows())

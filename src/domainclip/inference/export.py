@@ -42,7 +42,7 @@ def export(model: "Model", path: Path) -> None:
 
     module, size = _OneImage(model).eval(), model.trainer.clip.image.size
     traced_on, *probes = _probes(size)
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"), log.silenced("torch.onnx"):
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"), log.silenced("torch.onnx", "onnxscript"):
         # This also fills the trainer's caches, so that what depends on no image becomes a constant.
         expected = torch.stack([module(probe)[0] for probe in probes]).numpy()
         graph = _over_batch(_traced(module, traced_on))

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from domainclip.inference.model import Model
 
 MOST_PICTURES, MOST_IN_MATRIX, MOST_CONFUSIONS = 12, 60, 30
+_SURE = (0.5, 0.9)
 
 
 class Picture(NamedTuple):
@@ -72,15 +73,15 @@ def write_page(path: Path, summary: str, split: Split, model: "Model", evaluatio
 
 
 def likely_wrong_labels(evaluation: Evaluation) -> NDArray[np.bool_]:
-    """The images that get another class with a probability above a half, and above what that class's own images get.
+    """The images that get another class with the mean probability of that class's own correct predictions, or more.
 
-    The second limit is that of confident learning (Northcutt et al., 2021), here over the images that are right.
+    This follows confident learning (Northcutt et al., 2021). The limit is kept within `_SURE`.
     """
     right, classes = evaluation.is_right, len(evaluation.split.labels)
     sums = np.bincount(evaluation.labels[right], evaluation.confidence[right], classes)
     counts = np.bincount(evaluation.labels[right], minlength=classes)
     usual = np.divide(sums, counts, out=np.full(classes, np.inf), where=counts > 0)
-    return ~right & (evaluation.confidence >= np.clip(usual[evaluation.predictions], 0.5, None) - 1e-6)
+    return ~right & (evaluation.confidence >= np.clip(usual[evaluation.predictions], *_SURE))
 
 
 def _of_each_class(samples: Sequence[Sample]) -> list[Sample]:
