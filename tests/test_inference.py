@@ -87,7 +87,7 @@ def test_fit_keeps_a_patient_whole_even_if_that_leaves_nothing_to_test(fit, data
     lines = [f"{path},={path.parent.name},{path.parent.name}" for path in data_root.glob("custom/s*/*")]
     (tmp_path / "labels.csv").write_text("\n".join(["path,label,patient", *lines]))
     out = fit(tmp_path / "labels.csv", tmp_path / "model")
-    assert "it needs at least two patients or scenes of a class" in capsys.readouterr().out
+    assert "it needs at least two patients, scenes or separate places of a class" in capsys.readouterr().out
     main(["predict", str(out), str(data_root / "custom/sand/0.png"), "--out", str(tmp_path / "out.csv")])
     assert [(row["label"], row["label_2"]) for row in rows(tmp_path / "out.csv")] == [("'=sand", "'=snow")]
 

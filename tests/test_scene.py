@@ -89,7 +89,7 @@ def test_a_map_replaces_only_an_earlier_map(make_map, tmp_path):
     (tmp_path / "map.tif.ovr").write_bytes(b"of the earlier map")
     (tmp_path / "map.tif.aux.xml").write_text("<PAMDataset/>")
     make_map(scene).close()
-    assert sorted(path.name for path in tmp_path.glob("map.tif.*")) == ["map.tif.aux.xml.1.old"]
+    assert sorted(path.name for path in tmp_path.glob("map.tif.*")) == ["map.tif.aux.xml", "map.tif.aux.xml.1.old"]
     with pytest.raises(SystemExit, match=r"scene\.tif is not a file that domainclip recorded"):
         make_map(scene, out="scene.tif")
     Image.new("RGB", (4, 4)).save(tmp_path / "photo.png")

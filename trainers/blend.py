@@ -3,7 +3,7 @@
 It has a closed form, so there are no training steps and nothing to choose on validation images.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import partial
 from itertools import chain
@@ -16,6 +16,7 @@ from yacs.config import CfgNode
 
 from domainclip.engine import Episode, Images, Setting, Trainer, TrainingData, cached_in_eval, takes_files
 from domainclip.errors import require
+from domainclip.features import ImageFiles
 from domainclip.registry import TRAINERS
 from domainclip.transductive import margin, refine
 
@@ -53,6 +54,7 @@ class Blend(Trainer):
         ),
         "STANDARDISE": Setting(False, "Divide each value of a description by its shrunk standard deviation."),
         "BALANCE_CLASSES": Setting(False, "Give each class the same total weight, however many images it has."),
+        "BAND_WEIGHT": Setting(0.0, "The weight of the statistics of an image with more than three bands.", at_least=0),
         "RIDGE": Setting(0.2, "The penalty of the ridge regression.", above=0),
         "COSINE_WEIGHT": Setting(3.0, "The weight of the zero-shot cosines in the first score."),
         "PROBABILITY_WEIGHT": Setting(0.15, "The weight of the zero-shot probabilities in the first score."),
@@ -61,12 +63,13 @@ class Blend(Trainer):
     }
     recipe = "Blend/vit_b16"
     learns_from_unlabelled = True
-    added_buffers = ("text", "deviation")
+    added_buffers = ("text", "deviation", "whitening")
 
     domain_number: Tensor
     text: Tensor
     mean: Tensor
     deviation: Tensor
+    whitening: Tensor
     weight: Tensor
 
     @classmethod
@@ -74,6 +77,10 @@ class Blend(Trainer):
         depths = cfg.TRAINER.BLEND.DEPTHS
         are_twelfths = all(type(depth) is int and 1 <= depth <= 12 for depth in depths)
         require(are_twelfths, f"TRAINER.BLEND.DEPTHS is {depths}, but must be whole numbers from 1 to 12.")
+
+    @classmethod
+    def uses_other_bands(cls, cfg: CfgNode) -> bool:
+        return cls.options_in(cfg).BAND_WEIGHT > 0
 
     def build(self) -> None:
         self.depths = [Fraction(twelfths, 12) for twelfths in self.options.DEPTHS]
@@ -86,6 +93,7 @@ class Blend(Trainer):
         inputs = sum(self.widths_in(DOMAINS["overhead"]))
         self.register_buffer("mean", torch.zeros(inputs))
         self.register_buffer("deviation", torch.ones(inputs))
+        self.register_buffer("whitening", torch.empty(0, 0))
         self.register_buffer("weight", torch.zeros(inputs + 1, len(self.classes)))
 
     def bind(self, classes: Sequence[str]) -> None:
@@ -96,7 +104,7 @@ class Blend(Trainer):
     @cached_in_eval
     def head(self) -> Head:
         text = self.text if self.text.numel() else self.class_features(self.fitted_classes, self.domain)
-        return Head(text, Scaling(self.widths_in(self.domain), self.mean, self.deviation), self.weight)
+        return Head(text, Scaling(self.widths_in(self.domain), self.mean, self.deviation, self.whitening), self.weight)
 
     @cached_in_eval
     def asked_text(self) -> Tensor:
@@ -137,13 +145,15 @@ class Blend(Trainer):
 
     def described_for_test(self, images: Images, domain: Domain) -> Tensor:
         views = domain.views[: self.options.TEST_VIEWS]
-        return self.used_in(domain, torch.stack([self.extractors[view](images) for view in views]).mean(dim=0))
+        described = self.used_in(domain, torch.stack([self.extractors[view](images) for view in views]).mean(dim=0))
+        return with_bands(described, [images])
 
     def describe_all(self, data: TrainingData) -> Described:
         whole = data.features(self.extractors[View()], data.train())[0]
         domain = DOMAINS[name := self.domain_of(whole)]
         others = (data.features(self.extractors[view], data.train())[0] for view in domain.views[1:])
         labelled = torch.stack([self.used_in(domain, own) for own in chain([whole], others)])
+        labelled = with_bands(labelled, (batch.files for batch in data.train()))
         pool = [self.described_for_test(batch.files, domain) for batch in data.unlabelled()]
         return Described(name, labelled, torch.cat(pool) if pool else None)
 
@@ -151,7 +161,7 @@ class Blend(Trainer):
         name, labelled, unlabelled = data.once(self.describe_all)
         self.text = self.class_features(self.classes, DOMAINS[name])
         head = self.fit_head(labelled, data.labels, self.text, DOMAINS[name], unlabelled)
-        self.mean, self.deviation, self.weight = head.scaling.mean, head.scaling.deviation, head.weight
+        (_, self.mean, self.deviation, self.whitening), self.weight = head.scaling, head.weight
         self.domain_number.fill_(list(DOMAINS).index(name))
         self.bind(self.classes)
 
@@ -176,7 +186,13 @@ class Blend(Trainer):
         The `unlabelled` images are labelled by a first fit and by each other, and then join a second fit.
         """
         views, options = len(described), self.options
-        scaling = Scaling.fitted(described.flatten(0, 1), self.widths_in(domain), options.STANDARDISE)
+        scaling = Scaling.fitted(
+            described.flatten(0, 1),
+            labels.repeat(views),
+            self.widths_in(domain),
+            options.STANDARDISE,
+            options.BAND_WEIGHT,
+        )
         x, image = scaling(described.flatten(0, 1))
         missing = F.one_hot(labels.repeat(views), len(text)) - self.prior(image, text)
         weights = x.new_full([len(x)], 1 / views)
@@ -236,3 +252,9 @@ class Blend(Trainer):
     @takes_files
     def frozen_features(self, images: Images) -> Tensor:
         return self.extractors[View()](images)[:, : self.clip.embed_dim]
+
+
+def with_bands(described: Tensor, batches: Iterable[Images]) -> Tensor:
+    """[..., images, description] with the statistics of those images' bands, if they have any."""
+    found = [own.band_statistics for own in batches if isinstance(own, ImageFiles) and own.band_statistics is not None]
+    return torch.cat([described, torch.cat(found).expand(*described.shape[:-1], -1)], dim=-1) if found else described

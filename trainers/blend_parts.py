@@ -1,6 +1,7 @@
 """How Blend looks at an image: its views, the statistics of its patches, and their scaling."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import NamedTuple, Self
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 CENTRE_WIDTH = 2.5 / 14  # the standard deviation of the weights around the centre, as a share of the side
+MOST_BAND_LENGTH = 1.0  # so that a cloud or a fill value in a band cannot outweigh the picture
 
 
 class View(NamedTuple):
@@ -75,27 +77,61 @@ VIEWS = list(dict.fromkeys(view for domain in DOMAINS.values() for view in domai
 
 
 class Scaling(NamedTuple):
-    """Turns descriptions into the regression's input. A description is several groups of values side by side."""
+    """Turns descriptions into the regression's input. A description is several groups of values side by side.
+
+    For images of more than three bands, the statistics of the bands follow the last group.
+    """
 
     widths: Sequence[int]  # of the groups, of which the image feature is the first
     mean: Tensor
     deviation: Tensor
+    whitening: Tensor  # [statistics, statistics]
 
     @classmethod
-    def fitted(cls, described: Tensor, widths: Sequence[int], standardises: bool) -> Self:
+    def fitted(
+        cls, described: Tensor, labels: Tensor, widths: Sequence[int], standardises: bool, band_weight: float
+    ) -> Self:
         mean = described.mean(dim=0)
-        if not standardises:
-            return cls(widths, mean, torch.ones_like(mean))
+        *variances, _ = (described - mean).square_().mean(dim=0).tensor_split(list(accumulate(widths)))
         # A few images say little about one value's variance, so it is shrunk halfway to that of its group.
-        variances = (described - mean).square_().mean(dim=0).split(list(widths))
-        return cls(widths, mean, torch.cat([own + own.mean() for own in variances]).sqrt().clamp(min=1e-8))
+        deviation = torch.cat([own + own.mean() for own in variances]).sqrt().clamp(min=1e-8)
+        whitening = band_weight * _whitening(described[:, sum(widths) :] - mean[sum(widths) :], labels)
+        return cls(widths, mean, deviation if standardises else torch.ones_like(deviation), whitening)
 
     def __call__(self, described: Tensor) -> tuple[Tensor, Tensor]:
-        """The input, of unit length, and the image feature with the training mean subtracted."""
-        sizes = list(self.widths)
-        groups = zip(*(own.split(sizes, dim=-1) for own in (described, self.mean, self.deviation)), strict=True)
-        x = torch.cat([F.normalize((group - mean) / deviation, dim=-1) for group, mean, deviation in groups], dim=-1)
-        return x.div_(len(sizes) ** 0.5), described[..., : sizes[0]] - self.mean[: sizes[0]]
+        """The input, whose groups together have unit length, and the image feature without the training mean."""
+        sizes = [*self.widths, len(self.whitening)]
+        *groups, bands = (
+            own - mean for own, mean in zip(described.split(sizes, -1), self.mean.split(sizes), strict=True)
+        )
+        scaled = (
+            F.normalize(own / deviation, dim=-1)
+            for own, deviation in zip(groups, self.deviation.split(sizes[:-1]), strict=True)
+        )
+        x = torch.cat(list(scaled), dim=-1).div_(len(groups) ** 0.5)
+        if len(self.whitening):
+            bands = bands @ self.whitening
+            excess = (bands.norm(dim=-1, keepdim=True) / MOST_BAND_LENGTH).clamp(min=1)
+            x = torch.cat([x, bands / excess], dim=-1)
+        return x, groups[0].clone()
+
+
+def _whitening(centred: Tensor, labels: Tensor) -> Tensor:
+    """The matrix after which the statistics vary equally little within the classes, and have a mean square of 1.
+
+    It brings out a band, or a difference of bands such as the vegetation index, that tells the classes apart.
+    """
+    if not centred.any():
+        return centred.new_zeros(centred.shape[1], centred.shape[1])
+    scales = centred.std(dim=0).double().clamp(min=1e-6)
+    values, members = centred / scales, F.one_hot(labels).double()
+    residuals = values - (members.T @ values / members.sum(dim=0).clamp(min=1)[:, None])[labels]
+    # Few images give a singular covariance, so it is shrunk towards the total covariance and the identity.
+    covariance = (residuals.T @ residuals + 0.1 * values.T @ values) / len(values) + 0.02 * torch.eye(len(scales)).to(
+        values
+    )
+    matrix = torch.linalg.inv(torch.linalg.cholesky(covariance)).T
+    return (matrix / scales[:, None] / (values @ matrix).square().sum(dim=1).mean().sqrt()).float()
 
 
 def ridge_regression(x: Tensor, targets: Tensor, weights: Tensor, penalty: float) -> Tensor:

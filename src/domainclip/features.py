@@ -24,8 +24,15 @@ _decoded = WeakTensorKeyDictionary()
 class ImageFiles:
     """A batch of images that has not been decoded yet. Each key stands for an image's content and its transform."""
 
-    def __init__(self, keys: Sequence[str], decode: Callable[[], Tensor]) -> None:
-        self.keys, self._decode = keys, decode
+    def __init__(
+        self, keys: Sequence[str], decode: Callable[[], Tensor], measure: Callable[[], Tensor] | None = None
+    ) -> None:
+        self.keys, self._decode, self._measure = keys, decode, measure
+
+    @cached_property
+    def band_statistics(self) -> Tensor | None:
+        """[images, 2 x bands]: the means and standard deviations, if the model uses more bands than the pixels show."""
+        return self._measure() if self._measure else None
 
     @cached_property
     def pixels(self) -> Tensor:

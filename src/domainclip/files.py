@@ -8,6 +8,7 @@ import csv
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,6 +57,20 @@ def output(path: Path) -> Iterator[Path]:
     if old != new:
         with writing(path):
             _record(path, new)
+
+
+@contextmanager
+def output_by_name(path: Path) -> Iterator[Path]:
+    """Like `output`, but the temporary file has the final name, in a folder for any others that a library makes."""
+    folder = path.parent / RECORDS / f"{path.name}{PARTIAL_SUFFIX}"
+    with output(path) as partial:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        try:
+            yield folder / path.name
+            (folder / path.name).replace(partial)
+        finally:
+            shutil.rmtree(folder)
 
 
 @contextmanager

@@ -30,6 +30,7 @@ MODEL_AND_INPUT = {
     "INPUT.TRANSFORMS": Setting((), "Any of `random_resized_crop`, `random_flip` and `random_quarter_turn`."),
     "INPUT.RRCROP_SCALE": Setting((0.08, 1.0), "The minimum and maximum share of the area in a random crop."),
     "INPUT.BANDS": Setting((), "The bands shown as red, green and blue, or one as grey, counted from 1."),
+    "INPUT.OTHER_BANDS": Setting((), "The further bands whose statistics Blend uses. By default, all but masks."),
     "INPUT.VALUE_RANGE": Setting((), "The values shown as black and white in images of more than 8 bits."),
 }
 

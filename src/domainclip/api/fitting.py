@@ -5,9 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from yacs.config import CfgNode
 
 from domainclip.api.training import folder_or_temporary
 from domainclip.config import build_config, flatten
+from domainclip.data.images import ImageReader
+from domainclip.data.labels.columns import TableOptions
 from domainclip.data.listing import Listing, examples
 from domainclip.data.splits import load_split
 from domainclip.data.unlabelled import with_unlabelled
@@ -21,9 +24,10 @@ from domainclip.engine.spec import RunSpec
 from domainclip.engine.trainer import Trainer, TrainingData
 from domainclip.errors import require
 from domainclip.files import write_text
+from domainclip.inference.labelled import Data, Labelled, Paths
 from domainclip.inference.model import Model
 from domainclip.inference.report_page import write_page
-from domainclip.inference.sources import Images, Labelled, listing_in_memory, single_images
+from domainclip.inference.sources import Images, single_images
 from domainclip.inference.verdict import verdict
 from domainclip.registry import TRAINERS
 from domainclip.settings import GENERAL
@@ -31,13 +35,16 @@ from domainclip.settings import GENERAL
 DEFAULT_TRAINER, BASELINE = "Blend", "ZeroshotCLIP"
 DEFAULT_RECIPE = "Blend/siglip2"
 SHOTS, MOST_HELD_OUT = 32, 50  # images per class, for a method that is not cross-validated
+WINDOW = 64  # pixels
 
 
 def fit(
-    data: Labelled,
+    data: Data,
     labels: Iterable[Any] | None = None,
     groups: Iterable[Any] | None = None,
     *,
+    scenes: Paths | None = None,
+    window: int | str | None = None,
     unlabelled: Images | None = None,
     trainer: str | None = None,
     backbone: str | None = None,
@@ -49,10 +56,12 @@ def fit(
     """Fit a classifier to labelled images, as `domainclip fit` does.
 
     Args:
-        data: a folder of class folders, a table of paths and labels, or images. Images are paths, PIL images, or
-            arrays of height x width (x bands).
+        data: a folder of class folders, a table of paths and labels, one or several files of labelled points and
+            polygons, or images. Images are paths, PIL images, or arrays of height x width (x bands).
         labels: the class of each image, for images only. CLIP reads these, so names work better than numbers.
         groups: the patient or scene of each image. A group is never divided between training and testing.
+        scenes: for points and polygons, the rasters that they were drawn on, or folders of them.
+        window: the side of the windows around those, in pixels or as in "640m". The default is 64 pixels.
         unlabelled: further images of the same kind to learn from: files, folders, PIL images or arrays.
         trainer: the method. The default is Blend.
         backbone: the pretrained model, such as "BiomedCLIP". The default is SigLIP2 for Blend, and otherwise ViT-B/16.
@@ -69,15 +78,19 @@ def fit(
     own = {"TRAINER.NAME": method.__name__, "SEED": seed, **_holding_out(shots, method)}
     if backbone:
         own["MODEL.BACKBONE.NAME"] = backbone
-    if (listing := listing_in_memory(data, labels, groups, out)) is None:
-        own["DATASET.PATH"] = data
+    labelled, settings = Labelled(data, labels, groups, scenes, window), dict(settings or {})
+    labelled.check(out)
+    # A folder or a table is listed by its settings, so that the model's folder says where it was.
+    own |= {"DATASET.PATH": data} if labelled.path else {}
+    columns = {} if labelled.path else {key: settings.pop(key) for key in TableOptions.KEYS if key in settings}
 
     with folder_or_temporary(out) as folder:
         is_empty = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
         require(is_empty or RunFolder(folder).identity.exists(), f"{folder} holds other files. Choose a new folder.")
         recipe = DEFAULT_RECIPE if method.__name__ == DEFAULT_TRAINER else ""
-        spec = RunSpec({**own, "OUTPUT_DIR": folder, **(settings or {})}, "custom", recipe)
-        run = _train(spec, listing, unlabelled)
+        cfg = RunSpec({**own, "OUTPUT_DIR": folder, **settings}, "custom", recipe).configure()
+        listing = None if labelled.path else labelled.listing(columns, ImageReader.from_dict({}, cfg), WINDOW)
+        run = _train(cfg, listing, unlabelled)
         model = Model.of_run(run)
         model.zero_shot_accuracy = _zero_shot_accuracy(run, run.evaluation) if run.evaluation else None
         model.summary = "\n".join(_summary(run, model.zero_shot_accuracy))
@@ -101,8 +114,7 @@ def _holding_out(shots: int | None, method: type[Trainer]) -> dict[str, object]:
     }
 
 
-def _train(spec: RunSpec, listing: Listing | None, unlabelled: Images | None) -> FitRun:
-    cfg = spec.configure()
+def _train(cfg: CfgNode, listing: Listing | None, unlabelled: Images | None) -> FitRun:
     method = TRAINERS.get(cfg.TRAINER.NAME)
     method.require_files(cfg)
     require(
@@ -135,7 +147,7 @@ def _why_no_estimate(run: FitRun) -> str:
         return "TEST.NO_TEST is set"
     if split.part(run.cfg.TEST.SPLIT):
         return "every held-out image is a near-copy of a training image. Remove the copies"
-    unit = "patients or scenes" if split.groups else "different images"
+    unit = "patients, scenes or separate places" if split.groups else "different images"
     if run.learner.trainer.cross_validates():
         return f"it needs at least two {unit} of a class"
     return f"no image could be held out. It needs more {unit} of each class, fewer shots, or the trainer Blend"

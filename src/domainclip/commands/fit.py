@@ -6,11 +6,11 @@ from pathlib import Path
 
 import domainclip
 from domainclip import log
-from domainclip.commands import tables, train
+from domainclip.commands import labelled, train
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    tables.add_arguments(parser)
+    labelled.add_arguments(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="MODEL", help="a new folder for the model")
     parser.add_argument("--trainer", help="the method (default: Blend)")
     parser.add_argument("--backbone", help="the pretrained model (default: SigLIP2 for Blend, else ViT-B/16)")
@@ -24,19 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     train.add_settings(parser, "such as INPUT.BANDS 4,3,2")
 
 
-def _separate_settings(args: argparse.Namespace) -> None:
-    """`--unlabelled` takes every word that follows it, and so also any KEY VALUE pairs."""
-    from domainclip.config import declared
-
-    words, known = args.unlabelled or [], declared()
-    if keys := [place for place, word in enumerate(words) if word in known]:
-        args.unlabelled, args.overrides = words[: keys[0]], [*args.overrides, *words[keys[0] :]]
-
-
 def run(args: argparse.Namespace) -> None:
-    _separate_settings(args)
+    data, settings, words = labelled.arguments_in(args)
+    unlabelled, later = labelled.without_settings(args.unlabelled or [])
+    args.unlabelled, args.overrides = args.unlabelled and unlabelled, [*words, *args.overrides, *later]
     chosen = {name: vars(args)[name] for name in ("unlabelled", "trainer", "backbone", "shots", "seed", "out")}
     with log.console():
-        model = domainclip.fit(args.data, **chosen, settings=tables.settings_in(args) | train.settings_in(args))
+        model = domainclip.fit(**data, **chosen, settings=settings | train.settings_in(args))
     print(f"\n{model.summary}\nThe full report, which shows training images, is {args.out / 'report.html'}")
     print(f"To use it: domainclip predict {shlex.quote(str(args.out))} IMAGES --out predictions.csv")

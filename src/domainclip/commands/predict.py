@@ -12,7 +12,7 @@ from domainclip.errors import require, require_choice
 from domainclip.files import require_replaceable, write_csv
 
 if TYPE_CHECKING:
-    from domainclip import Prediction
+    from domainclip import Model, Prediction
 
 _HEADER = ("path", "label", "probability")
 _FAMILIAR = {True: "yes", False: "no", None: ""}
@@ -21,38 +21,52 @@ _MOST_NAMED = 50
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_arguments(parser)
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="images and folders of images, or one scene")
-    parser.add_argument("--out", type=Path, default=Path("predictions.csv"), help="a .csv file, or a .tif for a map")
-    parser.add_argument("--top", type=int, default=3, help="labels for each image, with the runners-up (default: 3)")
-    parser.add_argument("--transductive", action="store_true", help="let the images inform each other")
-    parser.add_argument(
-        "--window", type=int, default=0, help="of a map, in pixels (default: as large as a training image)"
-    )
-    parser.add_argument("--stride", type=int, default=0, help="of a map: the side of its cells (default: the window)")
+    add = parser.add_argument
+    add("paths", nargs="+", metavar="PATH", help="images and folders of images, or a scene")
+    add("--out", type=Path, default=Path("predictions.csv"), help="a .csv file; for a scene also a .tif map or a .gpkg")
+    add("--top", type=int, default=3, help="labels for each image, with the runners-up (default: 3)")
+    add("--transductive", action="store_true", help="let the images inform each other")
+    add("--window", metavar="SIZE", help="in a scene: pixels, or metres as in 640m (default: as in training)")
+    add("--stride", type=int, help="in a scene: the side of its cells in pixels (default: the window)")
+    add("--colours", "--colors", action="append", default=[], metavar="PAIRS", help="of a map: 'sea=navy,sand=#e8d7b5'")
 
 
 def run(args: argparse.Namespace) -> None:
-    require_choice("The extension of --out", args.out.suffix.lower(), (".csv", ".tif", ".tiff"))
+    require_choice("The extension of --out", args.out.suffix.lower(), (".csv", ".tif", ".tiff", ".gpkg"))
     require_replaceable(args.out)
+    colours = _colours(args.colours)
     with models.hinting():
-        (_write_table if args.out.suffix.lower() == ".csv" else _write_map)(args)
+        model = models.load(args)
+        if not (scenes := _scenes(model, args)):
+            _write_table(model, args)
+            return
+        require(not args.transductive, "--transductive needs all images in memory at once, so it takes no scenes.")
+        written = model.map(scenes, args.out, window=args.window, stride=args.stride, colours=colours)
+    print(f"Saved {', '.join(map(str, written))}")
 
 
-def _write_map(args: argparse.Namespace) -> None:
-    from domainclip.inference import scene
-
-    require(len(args.paths) == 1, f"A map is of one scene, but {len(args.paths)} paths are given.")
-    require(Path(args.paths[0]).is_file(), f"There is no file {args.paths[0]}.")
-    require(not args.transductive, "--transductive needs all images in memory at once, so it makes no maps.")
-    preview = scene.classify(models.load(args), Path(args.paths[0]), args.out, args.window, args.stride)
-    print(f"Saved {args.out} and {preview}")
+def _colours(given: list[str]) -> dict[str, str]:
+    """With a flag for each pair, a label may have commas of its own."""
+    pairs = given[0].split(",") if len(given) == 1 and given[0].count("=") > 1 else given
+    require(all("=" in pair for pair in pairs), f"--colours is {','.join(given)!r}, but must be like sea=navy.")
+    return {label.strip(): colour.strip() for label, _, colour in (pair.rpartition("=") for pair in pairs)}
 
 
-def _write_table(args: argparse.Namespace) -> None:
+def _scenes(model: "Model", args: argparse.Namespace) -> list[Path]:
+    """The files to classify cell by cell. Empty if they are ordinary images."""
+    from domainclip.inference.maps.recognition import is_scene
+    from domainclip.inference.sources import single_images
+
+    is_asked = args.out.suffix.lower() != ".csv" or args.window or args.stride is not None or args.colours
+    if is_asked or all(is_scene(model, Path(str(path))) for path in single_images(args.paths)):
+        return [Path(str(path)) for path in single_images(args.paths)]
+    return []
+
+
+def _write_table(model: "Model", args: argparse.Namespace) -> None:
     from domainclip.progress import progress
 
-    require(not (args.window or args.stride), "--window and --stride make a map: give a .tif file in --out.")
-    model, failed, classified, unfamiliar = models.load(args), list["Prediction"](), 0, 0
+    failed, classified, unfamiliar = list["Prediction"](), 0, 0
 
     def rows() -> Iterator[list[object]]:
         nonlocal classified, unfamiliar

@@ -16,6 +16,7 @@ from domainclip.clip.image import ImageTower
 from domainclip.clip.traits import agree
 from domainclip.data import loading
 from domainclip.data.images import ImageReader
+from domainclip.data.other_bands import STATISTICS
 from domainclip.data.splits import Sample, Split
 from domainclip.data.transforms import training_transform
 from domainclip.errors import DomainClipError, require
@@ -116,7 +117,12 @@ class Batches:
             keys = [key_of(self.split.digests[sample.path]) for sample in chosen if seed is None]
             numbers = [[sample.label for sample in chosen], list(plan.indices)]
             labels, indices = torch.tensor(numbers, device=self._tower.precision.device)
-            yield FileBatch(ImageFiles(keys, partial(load, number)), labels, indices)
+            measure = partial(self._band_statistics, chosen) if self.reader.other_bands else None
+            yield FileBatch(ImageFiles(keys, partial(load, number), measure), labels, indices)
+
+    def _band_statistics(self, samples: Sequence[Sample]) -> Tensor:
+        rows = [torch.from_numpy(self.reader(self.split.source(sample)).info[STATISTICS]) for sample in samples]
+        return torch.stack(rows).to(self._tower.precision.device)
 
     def _decoded(self, samples: Sequence[Sample], plans: Sequence[Plan]) -> Iterator[Tensor]:
         if plans[0].seed is not None or plans[0].view is not None:

@@ -75,6 +75,11 @@ def is_image(path: str) -> bool:
     return library_for(path, start) is not None
 
 
+def is_vector(path: str) -> bool:
+    """Whether a file holds points or polygons."""
+    return _suffix(path) in ("gpkg", "geojson", "shp")
+
+
 def unsupported_cause(path: str) -> str:
     """For an image-like format that is not read, a clause that names it and says what to do. Otherwise ""."""
     suffix = _suffix(path)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from domainclip.data.decoding import Source
+from domainclip.data.decoding import SceneWindow, Source
 from domainclip.data.digests import DIGEST_LENGTH
 from domainclip.data.listing import Entry, Listing
 from domainclip.data.own import listing_of
@@ -53,6 +53,8 @@ def as_source(image: Any) -> Source:
 
 def digest_of(image: Any) -> str:
     """A digest of everything that decides how a PIL image or an array is read."""
+    if isinstance(image, SceneWindow):
+        return image.digest
     if isinstance(image, Image.Image):
         form: object = image.mode, image.size, image.getpalette(), sorted(image.getexif().items())
     else:

@@ -41,6 +41,7 @@ class Listing:
     places: dict[str, str] = field(default_factory=dict)  # label -> its folder, for messages
     in_memory: dict[str, Any] = field(default_factory=dict)  # the images that are no files, by their `Entry.path`
     doubt: str = ""  # a message, if the folders within the classes could be the real classes
+    label_column: str = ""  # of the points or polygons that the images were cut at
 
 
 Images = dict[Path, list[str]]

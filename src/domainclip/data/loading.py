@@ -11,7 +11,9 @@ from importlib.metadata import version
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL.Image import Image
 from torch import Tensor
 from yacs.config import CfgNode
@@ -23,6 +25,7 @@ from domainclip.data.formats import Library, head, library_for
 from domainclip.data.images import ImageReader
 from domainclip.data.in_memory import digest_of
 from domainclip.data.listing import examples
+from domainclip.data.other_bands import STATISTICS
 from domainclip.data.range_check import Outlier, find_outlier
 from domainclip.data.transforms import evaluation_transform
 from domainclip.errors import DomainClipError
@@ -52,6 +55,7 @@ class Attempt(NamedTuple):
     error: DomainClipError | None = None
     outlier: Outlier | None = None  # for an image that was read, but lies outside the value range
     key: str = ""  # in the feature cache
+    band_statistics: NDArray[np.float32] | None = None
 
 
 class ReadBatch(NamedTuple):
@@ -61,7 +65,9 @@ class ReadBatch(NamedTuple):
     @property
     def files(self) -> ImageFiles:
         """The images with their keys, so that the feature cache knows them."""
-        return ImageFiles([attempt.key for attempt in self.attempts if attempt.key], lambda: self.images)
+        rows = [attempt.band_statistics for attempt in self.attempts if attempt.band_statistics is not None]
+        measure = (lambda: torch.tensor(np.array(rows), device=self.images.device)) if rows else None
+        return ImageFiles([attempt.key for attempt in self.attempts if attempt.key], lambda: self.images, measure)
 
 
 def read_batches(
@@ -77,9 +83,8 @@ def read_batches(
         try:
             picture = reader(source)
             outlier = find_outlier(reader, picture, source, path or "an image")
-            return Attempt(path, None, outlier, key_of(_digest(source, picture)) if with_keys else ""), transform(
-                picture
-            )
+            key = key_of(_digest(source, picture)) if with_keys else ""
+            return Attempt(path, None, outlier, key, picture.info.get(STATISTICS)), transform(picture)
         except DomainClipError as error:
             return Attempt(path, error), None
 

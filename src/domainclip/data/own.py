@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from domainclip.data.formats import is_vector
 from domainclip.data.labels.columns import TableOptions
 from domainclip.data.labels.doubts import require_whole_images
 from domainclip.data.labels.folders import Layout, may_be_no_class, read_folders
@@ -29,6 +30,7 @@ def absolute(path: Any) -> Path:
 
 
 def read_own_data(path: Path, options: TableOptions) -> Listing:
+    require(not is_vector(path.name), f"{path} holds points or polygons, which only `fit` and `evaluate` take.")
     if path.is_dir():
         listing = _read_folder(path, options)
     else:

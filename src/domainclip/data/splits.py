@@ -55,6 +55,7 @@ class Split:
     in_memory: Mapping[str, Source] = field(default_factory=dict, compare=False)
     unlabelled: Sequence[Sample] = ()
     parts_are_given: bool = False  # whether the data came with its own validation or test part
+    label_column: str = ""  # as in `Listing`
 
     def source(self, sample: Sample) -> Source:
         """What the reader takes: the sample's path, or the image itself if it is no file."""
@@ -118,6 +119,7 @@ def load_split(cfg: CfgNode, listing: Listing | None = None) -> Split:
         groups={item.path: item.groups for part in parts for item in part if item.groups},
         fingerprint_before_shots=fingerprint_of(chosen, before_shots),
         in_memory=listing.in_memory,
+        label_column=listing.label_column,
         parts_are_given=any(item.part in PARTS[1:] for item in items),
     )
 

@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 # Of each image. A few dead or saturated pixels do not count as its ends.
 _PERCENTILES = (0.1, 25, 75, 99.9)
 _MOST_PIXELS_SAMPLED = 2**16
-_USUAL_FILL_VALUES = (-9999, -32768)
+USUAL_FILL_VALUES = (-9999, -32768)
 
 
 class Scale(NamedTuple):
@@ -91,7 +91,7 @@ class RangeFinder:
 def _sample(values: NDArray[Any]) -> NDArray[np.float64]:
     step = math.ceil(math.sqrt(values.shape[0] * values.shape[1] / _MOST_PIXELS_SAMPLED))
     sample = values[::step, ::step].astype(np.float64)
-    return sample[np.isfinite(sample) & ~np.isin(sample, _USUAL_FILL_VALUES)]
+    return sample[np.isfinite(sample) & ~np.isin(sample, USUAL_FILL_VALUES)]
 
 
 def _without_fill(values: NDArray[Any]) -> NDArray[Any]:

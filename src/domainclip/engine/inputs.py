@@ -45,11 +45,12 @@ def for_training(cfg: CfgNode, split: Split, needs_test: bool, reader: ImageRead
     )
     require(tested or cfg.TEST.NO_TEST or not needs_test, f"TEST.SPLIT is {cfg.TEST.SPLIT}, which has no images.")
     sources = [split.source(sample) for sample in split.train]
-    fitted, facts = ImageReader.survey(cfg, sources)
+    fitted, facts = ImageReader.survey(cfg, sources, TRAINERS.get(cfg.TRAINER.NAME).uses_other_bands(cfg))
     reader = reader or fitted
     verdicts = range_check.sample_outliers(reader, sources)
     range_check.require_some_inside(verdicts)
     facts |= {"ground_side": typical_ground_side(sources), "usual_magnitudes": range_check.usual_magnitudes(verdicts)}
+    facts |= {"label_column": split.label_column} if split.label_column else {}
     guard = Guard(cfg, split, reader)
     guard.require_readable([*tested, *(split.val if uses_validation(cfg) else ()), *split.unlabelled])
     for samples in (tested, split.unlabelled):

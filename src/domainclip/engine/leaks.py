@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, Self
 from yacs.config import CfgNode
 
 from domainclip.data import copies
+from domainclip.data.decoding import Footprint, SceneWindow
+from domainclip.data.ground import overlapping
 from domainclip.data.images import ImageReader
 from domainclip.data.listing import examples
 from domainclip.data.partition import Item, related
@@ -25,7 +27,7 @@ MOST_TRAINING_IMAGES = 200_000  # their signatures must fit into the 100 MB that
 NEAR_COPIES, SAME_GROUP = "near_copies", "same_group"
 REASONS = {
     NEAR_COPIES: "they are near-copies of training images",
-    SAME_GROUP: "the model was trained on their patient or scene",
+    SAME_GROUP: "the model was trained on their patient, scene or place",
 }
 
 
@@ -36,16 +38,20 @@ class Seen:
     images: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
     signatures: tuple[bytes, ...] = ()
+    footprints: tuple[Footprint, ...] = ()  # of those that are windows of a scene
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any]) -> Self:
         texts = header.get("seen_signatures", {}).get(str(copies.VERSION), ())
-        return cls(frozenset(header["seen"]), frozenset(header.get("seen_groups", ())), tuple(map(b64decode, texts)))
+        footprints = tuple(tuple(map(tuple, own)) for own in header.get("seen_footprints", ()))
+        groups = frozenset(header.get("seen_groups", ()))
+        return cls(frozenset(header["seen"]), groups, tuple(map(b64decode, texts)), footprints)
 
     def to_header(self) -> dict[str, Any]:
         return {
             "seen": sorted(self.images),
             "seen_groups": sorted(self.groups),
+            "seen_footprints": self.footprints,
             "seen_signatures": {copies.VERSION: [b64encode(signature).decode() for signature in self.signatures]},
         }
 
@@ -91,6 +97,7 @@ class Guard:
             frozenset(self._split.digests[sample.path] for sample in samples),
             frozenset(digest for sample in remembered for digest in _group_digests(sample, self._split)),
             tuple(self._signatures.of(remembered)),
+            tuple(_footprints(samples, self._split).values()),
         )
 
     def recall(self, seen: Seen, trained_split: str | None, model: Path) -> None:
@@ -152,7 +159,15 @@ class Guard:
         if samples and seen.signatures:
             are_copies = copies.near_copies(self._signatures.of(samples), seen.signatures)
             leaks |= {sample.path: NEAR_COPIES for sample in compress(samples, are_copies)}
+        footprints = _footprints(samples, split)
+        paths = list(footprints)
+        leaks |= {paths[at]: SAME_GROUP for at in overlapping(list(footprints.values()), seen.footprints)[0]}
         return leaks | {own.path: SAME_GROUP for own in samples if seen.groups.intersection(_group_digests(own, split))}
+
+
+def _footprints(samples: Sequence[Sample], split: Split) -> dict[str, Footprint]:
+    sources = ((sample.path, split.source(sample)) for sample in samples)
+    return {path: source.footprint for path, source in sources if isinstance(source, SceneWindow)}
 
 
 def _group_digests(sample: Sample, split: Split) -> list[str]:

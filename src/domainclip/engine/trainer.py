@@ -146,6 +146,11 @@ class Trainer(nn.Module):
     def require_files(cls, cfg: CfgNode) -> None:
         """Fail early for a file that the user has to provide."""
 
+    @classmethod
+    def uses_other_bands(cls, cfg: CfgNode) -> bool:
+        """Whether the method reads `ImageFiles.band_statistics`, which are then computed."""
+        return False
+
     def build(self) -> None:
         """Create the parameters."""
 

@@ -1,12 +1,11 @@
 """Scoring a finished model on new labelled images."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from domainclip.data.labels.columns import TableOptions
-from domainclip.data.own import absolute, read_own_data
 from domainclip.data.splits import split_to_evaluate
 from domainclip.engine import descriptions, inputs
 from domainclip.engine.evaluation import Evaluation
@@ -14,8 +13,8 @@ from domainclip.engine.folder import RunFolder
 from domainclip.engine.learner import Learner
 from domainclip.errors import require
 from domainclip.files import require_replaceable, write_csv, write_json
+from domainclip.inference.labelled import Labelled
 from domainclip.inference.report_page import write_page
-from domainclip.inference.sources import Labelled, listing_in_memory
 from domainclip.inference.verdict import verdict
 
 if TYPE_CHECKING:
@@ -48,26 +47,17 @@ def _require_room(out: Path) -> None:
     require_replaceable(folder.results, folder.predictions, folder.report)
 
 
-def _options(settings: Mapping[str, object]) -> TableOptions:
+def evaluate(model: "Model", labelled: Labelled, out: Path | None, settings: Mapping[str, object]) -> Report:
     unknown = sorted(settings.keys() - set(TableOptions.KEYS))
     require(
         not unknown,
         f"The settings of `evaluate` describe a table, which {', '.join(unknown)} does not. Give that to `load`.",
     )
-    return TableOptions(*(str(settings.get(key, "")) for key in TableOptions.KEYS))
-
-
-def evaluate(
-    model: "Model",
-    data: Labelled,
-    labels: Iterable[Any] | None,
-    groups: Iterable[Any] | None,
-    out: Path | None,
-    settings: Mapping[str, object],
-) -> Report:
+    labelled.check(out)
     if out is not None:
         _require_room(out)
-    listing = listing_in_memory(data, labels, groups, out) or read_own_data(absolute(data), _options(settings))
+    metres = model.training.get("ground_side")
+    listing = labelled.listing(settings, model.reader, f"{round(metres, 3)}m" if metres else model.image_side)
     split = split_to_evaluate(listing, model.labels, model.names)
     guard = inputs.for_new_images(model.cfg, split, model.reader, model.saved)
     samples, left_out = guard.scored("test")

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from domainclip import log
 from domainclip.data.extras import needs_extra
 from domainclip.errors import DomainClipError, require
+from domainclip.features import ImageFiles
 from domainclip.files import write_bytes
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 EXPORT_FORMAT, OPSET, TOLERANCE = 1, 20, 1e-3
 _MOST_BYTES = 2**31  # of a protocol buffer
-_INPUT, _OUTPUTS = "pixels", ("probabilities", "familiar")
+_INPUTS, _OUTPUTS = ("pixels", "band_statistics"), ("probabilities", "familiar")
 
 
 class _OneImage(nn.Module):
@@ -28,9 +29,10 @@ class _OneImage(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, pixels: Tensor, *statistics: Tensor) -> tuple[Tensor, ...]:
         images = self.model.trainer.clip.image.normalize(pixels.permute(2, 0, 1)[None])
-        logits, familiar = self.model.outputs(images)
+        files = ImageFiles((), lambda: images, (lambda: statistics[0][None]) if statistics else None)
+        logits, familiar = self.model.outputs(files)
         return (logits.softmax(dim=-1)[0], *(() if familiar is None else (familiar[0],)))
 
 
@@ -40,18 +42,20 @@ def export(model: "Model", path: Path) -> None:
         import onnxruntime
         import onnxscript  # noqa: F401 (PyTorch's exporter needs it)
 
-    module, size = _OneImage(model).eval(), model.trainer.clip.image.size
-    traced_on, *probes = _probes(size)
+    module, probes = _OneImage(model).eval(), _probes(model)
+    first, *others = zip(*probes.values(), strict=True)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"), log.silenced("torch.onnx", "onnxscript"):
         # This also fills the trainer's caches, so that what depends on no image becomes a constant.
-        expected = torch.stack([module(probe)[0] for probe in probes]).numpy()
-        graph = _over_batch(_traced(module, traced_on))
+        expected = torch.stack([module(*probe)[0] for probe in others]).numpy()
+        graph = _over_batch(_traced(module, first))
     for key, value in _metadata(model).items():
         graph.metadata_props.add(key=key, value=json.dumps(value))
     content = graph.SerializeToString()
     del graph
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    difference = np.abs(session.run(_OUTPUTS[:1], {_INPUT: torch.stack(probes).numpy()})[0] - expected).max()
+    difference = np.abs(
+        session.run(_OUTPUTS[:1], {name: own[1:].numpy() for name, own in probes.items()})[0] - expected
+    ).max()
     require(
         difference <= TOLERANCE,
         f"The graph's probabilities differ from the model's by {difference:.2g}, so {path} is not written. "
@@ -60,18 +64,23 @@ def export(model: "Model", path: Path) -> None:
     write_bytes(path, content)
 
 
-def _probes(size: tuple[int, int]) -> list[Tensor]:
-    """Three images of coloured blocks, [height, width, 3]."""
-    blocks = torch.randint(256, (3, 3, 6, 6), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
-    return list(nn.functional.interpolate(blocks, size).permute(0, 2, 3, 1).contiguous())
+def _probes(model: "Model") -> dict[str, Tensor]:
+    """The graph's inputs for three images of coloured blocks."""
+    generator, others = torch.Generator().manual_seed(0), len(model.reader.other_bands)
+    blocks = torch.randint(256, (3, 3, 6, 6), generator=generator, dtype=torch.uint8)
+    pixels = nn.functional.interpolate(blocks, model.trainer.clip.image.size).permute(0, 2, 3, 1).contiguous()
+    statistics = [torch.rand(3, 2 * (3 + others), generator=generator)] if others else []
+    return dict(zip(_INPUTS, [pixels, *statistics], strict=False))
 
 
-def _traced(module: _OneImage, pixels: Tensor) -> Any:
+def _traced(module: _OneImage, inputs: tuple[Tensor, ...]) -> Any:
     import onnxscript.optimizer
 
-    name = module.model.cfg.TRAINER.NAME
+    name, names = module.model.cfg.TRAINER.NAME, [f"one_{own}" for own in _INPUTS[: len(inputs)]]
     try:
-        program = torch.onnx.export(module, (pixels,), opset_version=OPSET, optimize=False, verbose=False)
+        program = torch.onnx.export(
+            module, inputs, input_names=names, opset_version=OPSET, optimize=False, verbose=False
+        )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise DomainClipError(f"PyTorch cannot turn the `logits` of {name} into an ONNX graph: {cause}") from error
@@ -98,11 +107,10 @@ def _over_batch(one: Any) -> Any:
             name, tensor.elem_type, ["batch", *(d.dim_value for d in tensor.shape.dim)]
         )
 
-    body, outputs = one.graph, _OUTPUTS[: len(one.graph.output)]
-    loop = helper.make_node("Scan", [_INPUT], outputs, body=body, num_scan_inputs=1)
-    graph = helper.make_graph(
-        [loop], "domainclip", [batched(body.input[0], _INPUT)], list(map(batched, body.output, outputs))
-    )
+    body, inputs, outputs = one.graph, _INPUTS[: len(one.graph.input)], _OUTPUTS[: len(one.graph.output)]
+    loop = helper.make_node("Scan", inputs, outputs, body=body, num_scan_inputs=len(inputs))
+    ends = list(map(batched, body.input, inputs)), list(map(batched, body.output, outputs))
+    graph = helper.make_graph([loop], "domainclip", *ends)
     return helper.make_model(
         graph,
         ir_version=one.ir_version,
@@ -121,6 +129,7 @@ def _metadata(model: "Model") -> dict[str, Any]:
         "resize_mode": tower.resize_mode,
         "interpolation": model.cfg.INPUT.INTERPOLATION,
         "bands": reader.bands,
+        "other_bands": reader.other_bands,
         "value_range": reader.value_range,
         "logarithmic": reader.logarithmic,
     }

@@ -4,7 +4,9 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from itertools import chain
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -12,7 +14,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from domainclip.config import anchored, flatten
+from domainclip.config import anchored, declared, flatten
 from domainclip.data.images import ImageReader
 from domainclip.data.listing import examples
 from domainclip.data.loading import Attempt, ReadBatch, read_batches, without_other_scales
@@ -21,17 +23,21 @@ from domainclip.data.range_check import find_outlier, require_some_inside
 from domainclip.data.transforms import Transform, evaluation_transform
 from domainclip.engine.building import load_trainer
 from domainclip.engine.folder import RunFolder
+from domainclip.engine.identity import code_of
 from domainclip.engine.model_file import SavedModel, write_model
 from domainclip.engine.run import Run
 from domainclip.engine.scoring import require_no_nan
 from domainclip.engine.spec import RunSpec
 from domainclip.engine.trainer import Trainer
 from domainclip.errors import SettingNeeded, require, require_choice
+from domainclip.features import ImageFiles, argument_for
 from domainclip.files import require_replaceable
 from domainclip.inference.evaluating import Report, evaluate
 from domainclip.inference.export import export
-from domainclip.inference.sources import Images, Labelled, single_images
+from domainclip.inference.labelled import Data, Labelled, Paths
+from domainclip.inference.sources import Images, single_images
 from domainclip.precision import Precision
+from domainclip.tensors import fingerprint
 from domainclip.transductive import refine
 
 logger = logging.getLogger(__name__)
@@ -130,6 +136,15 @@ class Model:
         return self.saved.trust.temperature
 
     @property
+    def fingerprint(self) -> str:
+        """A digest of all that the predictions depend on."""
+        saved, known = self.saved, declared()
+        settings = {key: known[key].effect(value) for key, value in flatten(self.cfg).items() if key in known}
+        trust = saved.trust.temperature, saved.trust.limit
+        parts = fingerprint(saved.values), code_of(type(self.trainer)), self.trainer.frozen, trust, self.names, settings
+        return sha256(repr((*parts, self.reader.to_dict(), self.trainer.clip.precision.name)).encode()).hexdigest()
+
+    @property
     def transform(self) -> Transform:
         """The function that resizes a picture for this model."""
         tower = self.trainer.clip.image
@@ -153,10 +168,12 @@ class Model:
 
     def evaluate(
         self,
-        data: Labelled,
+        data: Data,
         labels: Iterable[Any] | None = None,
         groups: Iterable[Any] | None = None,
         *,
+        scenes: Paths | None = None,
+        window: int | str | None = None,
         out: str | Path | None = None,
         settings: Mapping[str, object] | None = None,
     ) -> Report:
@@ -165,11 +182,39 @@ class Model:
         Training images, their near-copies and their patients are left out.
 
         Args:
-            data, labels, groups: as for `domainclip.fit`. Of data that has a test part, only that is scored.
+            data, labels, groups, scenes: as for `domainclip.fit`. Of data that has a test part, only that is scored.
+            window: by default, it covers as much ground as a training image did.
             out: a folder for report.html, results.json and predictions.csv.
             settings: those that describe a table, such as `{"DATASET.LABEL_COLUMN": "finding"}`.
         """
-        return evaluate(self, data, labels, groups, None if out is None else Path(out).expanduser(), settings or {})
+        return evaluate(
+            self,
+            Labelled(data, labels, groups, scenes, window),
+            None if out is None else Path(out).expanduser(),
+            settings or {},
+        )
+
+    def map(
+        self,
+        scene: Paths,
+        out: str | Path,
+        *,
+        window: int | str | None = None,
+        stride: int | None = None,
+        colours: Mapping[str, str] | None = None,
+    ) -> list[Path]:
+        """Classify a large raster cell by cell, as `domainclip predict` does, and return the files that are written.
+
+        Args:
+            out: a .tif file for a map, or a .gpkg or .csv file for a row for each cell. A .csv takes several scenes.
+            window: pixels, or metres as in "640m". By default, it covers as much ground as a training image did.
+            stride: the side of a cell in pixels. The default is the window's.
+            colours: for some labels, a colour such as "#1e7a34" or "darkgreen".
+        """
+        from domainclip.inference.maps.outputs import classify  # its libraries are slow to import
+
+        scenes = [Path(path).expanduser() for path in ([scene] if isinstance(scene, str | PathLike) else scene)]
+        return classify(self, scenes, Path(out).expanduser(), window, stride, colours or {})
 
     def export(self, path: str | Path) -> None:
         """Write the model as an ONNX file, as `domainclip export` does."""
@@ -237,9 +282,9 @@ class Model:
         """The model's logits, one for each of its labels, from the trainer's."""
         return self.saved.trust.calibrated(logits, self.trainer.classes, self.saved.classes)[:, self._columns]
 
-    def outputs(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The calibrated logits of normalised images and, if the model can tell, whether each is familiar."""
-        trust = self.saved.trust
+    def outputs(self, files: ImageFiles) -> tuple[Tensor, Tensor | None]:
+        """The calibrated logits and, if the model can tell, whether each is familiar."""
+        trust, images = self.saved.trust, argument_for(self.trainer.logits, files)
         if not trust.knows_familiar:
             return self.calibrated(self.trainer.logits(images)), None
         logits, embeddings = self.trainer.logits_and_embedding(images)
@@ -249,8 +294,8 @@ class Model:
     def _score(self, batch: ReadBatch, with_features: bool) -> _Scored:
         if not len(batch.images):
             return _Scored(batch.attempts, torch.empty(0, len(self.labels)), [], torch.empty(0))
-        images = batch.files.pixels
-        logits, familiar = self.outputs(images)
+        logits, familiar = self.outputs(files := batch.files)
+        images = argument_for(self.trainer.logits, files)
         require_no_nan(logits, [attempt.path for attempt in batch.attempts if not attempt.error])
         features = self.trainer.logits_and_features(images)[1].cpu() if with_features else torch.empty(0)
         flags = [None] * len(logits) if familiar is None else familiar.tolist()

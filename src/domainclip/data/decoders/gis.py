@@ -1,7 +1,8 @@
 """TIFF, JPEG 2000 and the GIS formats, read by rasterio. A chip and a window of a scene take the same path."""
 
 import re
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from struct import Struct
@@ -40,8 +41,7 @@ class _Pixels(rasterio.DatasetReader):  # type: ignore[misc]
 @contextmanager
 def open_raster(path: Path, start: bytes) -> Iterator[Any]:
     """Open a file that begins with `start`, for its pixels alone."""
-    if b"<VRTDataset" in start:
-        require(not _REMOTE_SOURCE.search(path.read_bytes()), "it refers to remote files; download them first")
+    _require_local(path, start)
     with ExitStack() as stack:
         # GDAL would list the whole folder for each file, to look for sidecars.
         stack.enter_context(rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True))
@@ -55,50 +55,72 @@ def open_raster(path: Path, start: bytes) -> Iterator[Any]:
         yield file
 
 
+def open_georeferenced(path: Path, start: bytes) -> Any:
+    """Open a file with its georeferencing and its sidecars. Only the main thread may do this."""
+    _require_local(path, start)
+    with rasterio.Env(), warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
+        return rasterio.DatasetReader(str(path.absolute()), driver=_DRIVERS.split())
+
+
+def _require_local(path: Path, start: bytes) -> None:
+    if b"<VRTDataset" in start:
+        require(not _REMOTE_SOURCE.search(path.read_bytes()), "it refers to remote files; download them first")
+
+
 def files_behind(path: str) -> list[str]:
     """The other files that a virtual raster takes its pixels from."""
     with open_raster(Path(path), head(path)) as file:
         return [name for name in file.files if name != file.name]
 
 
-def read_whole(file: Any, path: Path, bands: Sequence[int], revision: int) -> Raster:
+def read_whole(file: Any, path: Path, bands: Sequence[int], revision: int, every_band: bool) -> Raster:
     require_size(file.width, file.height)
-    raster, _ = read_window(file, bands, revision)
+    raster = _read_part(file, bands, revision, every_band, {})
     if file.driver == "GTiff" and (steps := _UPRIGHT.get(_orientation(path))):
         mirror, turns = steps
         return raster._replace(values=np.rot90(raster.values[:, ::-1] if mirror else raster.values, turns))
     return raster
 
 
-def read_window(file: Any, bands: Sequence[int], revision: int, window: Any = None) -> tuple[Raster, list[int]]:
-    """From a file that rasterio has open: the values, and the numbers of the bands whose masks apply to them."""
+def read_window(file: Any, bands: Sequence[int], revision: int, every_band: bool, **part: Any) -> Raster:
+    """A `window` of a scene that rasterio has open, or all of it in a smaller `out_shape`, with where it has data."""
+    raster = _read_part(file, bands, revision, every_band, part)
+    valid = file.read_masks(list(raster.shown or [1]), **part).any(axis=0)
+    if any(flag.name == "alpha" for flag in file.mask_flag_enums[0]):
+        # GDAL takes a fourth band for opacity, but it is as often near infrared, which is 0 over water.
+        black, white = ((raster.values == level).all(axis=-1) for level in (0, np.iinfo(file.dtypes[0]).max))
+        valid |= ~(black | white)
+    return raster._replace(valid=valid & np.isfinite(raster.values).any(axis=-1))
+
+
+def _read_part(file: Any, bands: Sequence[int], revision: int, every_band: bool, part: Mapping[str, Any]) -> Raster:
     require(file.count, "it holds several data sets; save the bands that you need as one GeoTIFF")
     bits = int(file.tags(1, ns="IMAGE_STRUCTURE").get("NBITS", 8))
     inverted = file.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"  # GDAL also makes up a palette for these
-    numbers = [1]
+    shown: tuple[int, ...] = ()
     if pages := _channel_pages(file):
-        values = np.dstack([_read_page(pages[band], window) for band in choose_bands(bands, len(pages))])
+        values = np.dstack([_read_page(pages[band], part) for band in choose_bands(bands, len(pages))])
     elif file.colorinterp[0].name == "palette" and not inverted:
         palette = np.array(list(file.colormap(1).values()), np.uint8)[:, choose_bands(bands, 4, (0, 1, 2))]
-        return Raster(palette[_read(file, numbers, window)[..., 0]]), numbers
+        return Raster(palette[_read(file, [1], part)[..., 0]])
     else:
-        numbers = [band + 1 for band in choose_bands(bands, file.count, _colour_bands(file, revision))]
-        values = _read(file, numbers, window)
+        shown = tuple(band + 1 for band in choose_bands(bands, file.count, _colour_bands(file, revision)))
+        values = _read(file, list(file.indexes if every_band and file.count > 3 else shown), part)
     require(values.dtype.kind != "c", "its values are complex numbers; save their magnitude")
     if file.nodata is not None and values.dtype != np.uint8:
         values = np.where(values == file.nodata, np.float32("nan"), values)
-    units = file.scales[numbers[0] - 1], file.offsets[numbers[0] - 1]
-    return Raster(
-        values, (0, 2**bits - 1) if bits < 8 else (), inverted, units=() if units == (1, 0) else units
-    ), numbers
+    values, every = (values[..., np.subtract(shown, 1)], values) if values.shape[-1] > 3 else (values, None)
+    first = shown[0] - 1 if shown else 0
+    units = () if (stated := (file.scales[first], file.offsets[first])) == (1, 0) else stated
+    return Raster(values, (0, 2**bits - 1) if bits < 8 else (), inverted, units=units, every_band=every, shown=shown)
 
 
-def _read(file: Any, numbers: list[int], window: Any) -> NDArray[Any]:
+def _read(file: Any, numbers: list[int], part: Mapping[str, Any]) -> NDArray[Any]:
     if file.driver == "ENVI" and file.tags(ns="ENVI").get("file_compression") != "1":  # GDAL would pad it with zeros
         size = file.width * file.height * file.count * np.dtype(file.dtypes[0]).itemsize
         require(Path(file.name).stat().st_size >= size, "it is truncated")
     try:
-        return np.moveaxis(file.read(numbers, window=window), 0, -1)
+        return np.moveaxis(file.read(numbers, **part), 0, -1)
     except rasterio.RasterioIOError as error:
         fault = (
             "a file that it refers to is missing or damaged" if file.driver == "VRT" else "it is truncated or damaged"
@@ -106,9 +128,9 @@ def _read(file: Any, numbers: list[int], window: Any) -> NDArray[Any]:
         raise DomainClipError(f"{fault}: {error.__cause__}") from error
 
 
-def _read_page(name: str, window: Any) -> NDArray[Any]:
+def _read_page(name: str, part: Mapping[str, Any]) -> NDArray[Any]:
     with _Pixels(name) as page:
-        return _read(page, [1], window)
+        return _read(page, [1], part)
 
 
 def _colour_bands(file: Any, revision: int) -> list[int]:

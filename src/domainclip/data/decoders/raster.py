@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from domainclip.errors import SettingNeeded, require
@@ -26,6 +27,9 @@ class Raster(NamedTuple):
     medical: bool = False  # from a DICOM file, and so never taken for radar power
     has_stale_window: bool = False  # the file states a window, which is not used because it misses the values
     units: tuple[float, ...] = ()  # the scale and the offset that the file states, which are not applied
+    valid: NDArray[np.bool_] = np.array(True)  # in a window of a scene, height x width: where there are data
+    every_band: NDArray[Any] | None = None  # if it was asked for, and there are more than three
+    shown: tuple[int, ...] = ()  # which of those `values` holds, counted from 1
 
 
 def require_size(width: int, height: int) -> None:

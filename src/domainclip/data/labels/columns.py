@@ -13,14 +13,14 @@ from domainclip.data.listing import examples
 from domainclip.data.names import group_key, name_key
 from domainclip.errors import DomainClipError, require
 
-# Patterns of headings, as `_key` spells them. A heading that matches an earlier pattern wins.
+# Patterns of headings, as `heading_key` spells them. A heading that matches an earlier pattern wins.
 _PATHS = (
     "path",
     "filepath|imagepath|file|filename|image",
     "(image|img|file|photo|picture|tile|patch|relative|full)(file)?(path|name)?s?|paths|fname|imageindex",
 )
 _IDS = ("(image|img|file|isic|sopinstance)u?id|idcode", "id|name")
-_LABELS = (
+LABELS = (
     "label",
     "class|classname|category",
     "labels|classes|categories|(label|category)(name|text)|target|dx|diagnosis|finding(label)?s?|species|tags?",
@@ -65,11 +65,13 @@ class TableOptions:
 
     def rate(self, headings: list[str]) -> int:
         """How many of the two needed headings, those of the paths and the labels, are among these."""
-        keys = [_key(heading) for heading in headings]
-        wanted = ((self.path, _PATHS + _IDS), (self.label, _LABELS))
+        keys = [heading_key(heading) for heading in headings]
+        wanted = ((self.path, _PATHS + _IDS), (self.label, LABELS))
         return sum(
             any(
-                key in (_key(given), _key(given.partition(",")[0])) if given else re.fullmatch("|".join(patterns), key)
+                key in (heading_key(given), heading_key(given.partition(",")[0]))
+                if given
+                else re.fullmatch("|".join(patterns), key)
                 for key in keys
             )
             for given, patterns in wanted
@@ -83,7 +85,7 @@ class Column:
 
     @property
     def key(self) -> str:
-        return _key(self.heading)
+        return heading_key(self.heading)
 
     @property
     def is_numeric(self) -> bool:
@@ -128,7 +130,7 @@ class Columns:
         self.groups = groups or self._groups()
         self.unused = [column for column in self.unused if column not in self.groups]
         self.has_arms = bool(self.groups and not groups and self._matching(["group"]))
-        label = label or ([] if self.one_hot else self._prefer_names(self._matching(_LABELS)))
+        label = label or ([] if self.one_hot else self._prefer_names(self._matching(LABELS)))
         self.is_guess = not (label or self.one_hot)  # neither a heading nor the user says which the labels are
         if self.is_guess:
             self.one_hot = self._one_hot()
@@ -160,7 +162,7 @@ class Columns:
         if not heading:
             return []
         found = [column for column in self.all if column.heading == heading]
-        found = found or [column for column in self.all if column.key == _key(heading)]
+        found = found or [column for column in self.all if column.key == heading_key(heading)]
         require(
             found, f"{_flag(role)} is {heading!r}, but the columns of {self.file} are: {self.headings}.", NoLabelFile
         )
@@ -168,7 +170,7 @@ class Columns:
         return found
 
     def _named_one_hot(self, headings: str) -> list[Column]:
-        if "," not in headings or any(column.key == _key(headings) for column in self.all):
+        if "," not in headings or any(column.key == heading_key(headings) for column in self.all):
             return []
         columns = [column for heading in headings.split(",") for column in self._named(heading.strip(), "label")]
         require(
@@ -248,7 +250,7 @@ class Columns:
         return [c for c in labels if not (c.is_numeric and self._names_of(c) in labels and has_one_wording(c))]
 
     def _names_of(self, numbers: Column) -> Column | None:
-        candidates = self._matching(["|".join((*_LABELS, "name"))])
+        candidates = self._matching(["|".join((*LABELS, "name"))])
         words = (column for column in candidates if not column.is_numeric)
         return next((column for column in words if column.renames(numbers)), None)
 
@@ -290,7 +292,7 @@ def group_names(columns: Sequence[Column]) -> list[tuple[str, ...]]:
     return [sum(names, ()) for names in zip(*map(names_in, columns), strict=True)]
 
 
-def _key(heading: str) -> str:
+def heading_key(heading: str) -> str:
     """A heading without case, spaces or punctuation: `Patient No.` is `patientno`."""
     return re.sub(r"[\W_]", "", name_key(heading)) or heading
 
