@@ -115,7 +115,9 @@ def test_points_give_the_model_that_chips_do(place, backbone, tmp_path):
     for row, column in POINTS:
         (folder := tmp_path / "chips" / NAMES[LAYOUT[row, column]]).mkdir(exist_ok=True, parents=True)
         write_scene(folder / f"{row}.tif", mosaic()[:, SIDE * row :, SIDE * column :][:, :SIDE, :SIDE])
-    domainclip.fit(tmp_path / "chips", backbone=backbone, out=tmp_path / "model")
+    domainclip.fit(
+        tmp_path / "chips", backbone=backbone, out=tmp_path / "model", settings={"TRAINER.BLEND.DOMAIN": "overhead"}
+    )
     torch.testing.assert_close(
         values(tmp_path / "model")["weight"], values(place / "model")["weight"], atol=2e-3, rtol=0
     )

@@ -1,4 +1,5 @@
 # The authors ship no recipe and point to CoOp's: 50 epochs at 1 shot, 100 at 2 and 4, 200 at 8 and 16.
+# At its learning rate of 0.002 the adapter hardly trains, so ours was chosen on validation images.
 DATALOADER:
   TRAIN_X:
     BATCH_SIZE: 32
@@ -11,7 +12,7 @@ INPUT:
 
 OPTIM:
   NAME: "sgd"
-  LR: 0.002
+  LR: 0.25
   MAX_EPOCH: 50
   LR_SCHEDULER: "cosine"
   WARMUP_EPOCH: 1

@@ -88,6 +88,7 @@ def fit(
         is_empty = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
         require(is_empty or RunFolder(folder).identity.exists(), f"{folder} holds other files. Choose a new folder.")
         recipe = DEFAULT_RECIPE if method.__name__ == DEFAULT_TRAINER else ""
+        own |= {"TRAINER.BLEND.DOMAIN": "overhead"} if recipe and labelled.vector_files else {}
         cfg = RunSpec({**own, "OUTPUT_DIR": folder, **settings}, "custom", recipe).configure()
         listing = None if labelled.path else labelled.listing(columns, ImageReader.from_dict({}, cfg), WINDOW)
         run = _train(cfg, listing, unlabelled)

@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 import rasterio
@@ -30,7 +31,7 @@ _COMPRESSED = {"compress": "deflate", "bigtiff": "if_safer"}
 @contextmanager
 def creating_map(path: Path, scene: Scene, labels: Sequence[str], colours: NDArray[np.uint8]) -> Iterator[Any]:
     """Yield the open map, in which class number n is `labels[n - 1]`."""
-    with _creating(path, scene, np.min_scalar_type(len(labels)), NO_DATA, ["", *labels]) as out:
+    with _creating(path, scene, np.min_scalar_type(len(labels)), NO_DATA, _legend(labels, colours)) as out:
         out.write_colormap(1, dict(enumerate(map(tuple, colours))))
         out.update_tags(**{f"CLASS_{number}": label for number, label in enumerate(labels, start=1)})
         out.set_band_description(1, "class")
@@ -45,7 +46,7 @@ def creating_confidence(path: Path, scene: Scene) -> Iterator[Any]:
 
 
 @contextmanager
-def _creating(path: Path, scene: Scene, dtype: Any, nodata: int, names: Sequence[str] = ()) -> Iterator[Any]:
+def _creating(path: Path, scene: Scene, dtype: Any, nodata: int, legend: Element | None = None) -> Iterator[Any]:
     """The file appears at `path` once it is complete."""
     file, (points, crs) = scene.file, scene.file.gcps
     place = {"gcps": points, "crs": crs or CRS()} if points else {"transform": file.transform, "crs": file.crs}
@@ -63,21 +64,27 @@ def _creating(path: Path, scene: Scene, dtype: Any, nodata: int, names: Sequence
         except (rasterio.RasterioIOError, CPLE_BaseError) as error:  # its message names no cause
             is_full = shutil.disk_usage(final.parent).free < 2**20
             raise OSError("No space left on device" if is_full else error.__cause__ or error) from error
-        extra = _sidecar(Path(f"{final}.aux.xml"), names)
+        extra = _sidecar(Path(f"{final}.aux.xml"), legend)
     Path(f"{path}.ovr").unlink(missing_ok=True)  # a GIS's overviews would go on showing the earlier map
     _set_aside(sidecar := Path(f"{path}.aux.xml"))
     if extra:
         write_bytes(sidecar, extra)
 
 
-def _sidecar(of_gdal: Path, names: Sequence[str]) -> bytes:
-    """What GeoTIFF cannot hold: the class names that a GIS shows, and any unusual coordinate system that GDAL noted."""
-    root = ElementTree.parse(of_gdal).getroot() if of_gdal.exists() else ElementTree.Element("PAMDataset")
-    if names:
-        band = ElementTree.SubElement(root, "PAMRasterBand", band="1")
-        categories = ElementTree.SubElement(band, "CategoryNames")
-        for name in names:
-            ElementTree.SubElement(categories, "Category").text = "".join(filter(str.isprintable, name))
+def _legend(labels: Sequence[str], colours: NDArray[np.uint8]) -> Element:
+    """The names and colours that a GIS lists. The colour table in a TIFF file always has 256 entries or more."""
+    band = Element("PAMRasterBand", band="1")
+    names, table = SubElement(band, "CategoryNames"), SubElement(band, "ColorTable")
+    for label, colour in zip(["no data", *labels], colours.tolist(), strict=True):
+        SubElement(names, "Category").text = "".join(filter(str.isprintable, label))
+        SubElement(table, "Entry", {f"c{number}": str(value) for number, value in enumerate(colour, start=1)})
+    return band
+
+
+def _sidecar(of_gdal: Path, legend: Element | None) -> bytes:
+    """What GeoTIFF cannot hold: the legend, and any unusual coordinate system that GDAL has noted."""
+    root = ElementTree.parse(of_gdal).getroot() if of_gdal.exists() else Element("PAMDataset")
+    root.extend([] if legend is None else [legend])
     return ElementTree.tostring(root, "utf-8") if len(root) else b""
 
 
