@@ -322,3 +322,8 @@ otat/figure7:
   - columns: [5-shot]
     rows:
       6V-6T: {ucm: [93.05]}
+
+promptsrc: # Khattak et al., 2023, on the whole test part of CoOp's split
+  - columns: [base, novel, HM]
+    rows:
+      PromptSRC: {eurosat: [92.90, 73.90, 82.32]}

@@ -120,13 +120,51 @@ def test_rows_that_the_paper_quotes_stay_quoted(tmp_path):
 
 
 def test_a_users_text_stays_text(tmp_path):
-    grid = tmp_path / "mine.yaml"
-    grid.write_text("like: dcpl/table5\ntitle: '50% $x'\nmethods:\n  '=A|B_1 & \\input{x} <b>': {trainer: MaPLe}")
-    assert {key[0] for key in report(tmp_path, str(grid))} == {"'=A|B_1 & \\input{x} <b>"}
-    assert r"| =A\|B\_1 \& \\input{x} \<b\> | here |" in (tmp_path / "reports/mine.md").read_text()
+    grid, label = tmp_path / "mine.yaml", "=A|B_1 & \\input{x} <b>"
+    grid.write_text(f"like: dcpl/table5\ntitle: '50% $x'\nmethods:\n  '{label}': {{trainer: MaPLe}}")
+    finish(tmp_path, str(grid), label, "ucm", [1, 2])
+    assert {key[0] for key in report(tmp_path, str(grid))} == {f"'{label}"}
+    assert r"| =A\|B\_1 \& \\input{x} \<b\> |" in (tmp_path / "reports/mine.md").read_text()
     latex = (tmp_path / "reports/mine.tex").read_text()
-    assert r"=A\textbar{}B\_1 \& \textbackslash{}input\{x\} \textless{}b\textgreater{} & here &" in latex
+    assert r"=A\textbar{}B\_1 \& \textbackslash{}input\{x\} \textless{}b\textgreater{} & 1.00 &" in latex
     assert r"\caption{50\% \$x" in latex
+
+
+def test_a_table_for_a_paper(tmp_path):
+    other = {"MODEL.BACKBONE.NAME": "ViT-B/32"}
+    for dataset, gain in (("ucm", 0), ("aid", 10)):
+        finish(tmp_path, "dcpl/table1", "CoOp", dataset, [80, 60, 84, 60, 88, 60], other)
+        finish(
+            tmp_path,
+            "dcpl/table1",
+            "MaPLe",
+            dataset,
+            [81, 50 + gain, 86, 50 + gain, 91, 50 + gain][: 6 - gain // 10],
+            other,
+        )
+    report(tmp_path, "dcpl/table1")
+    latex, markdown = ((tmp_path / f"reports/dcpl_table1.{kind}").read_text() for kind in ("tex", "md"))
+    groups, _, coop, maple = (
+        [cell.strip() for cell in line[:-2].split("&")] for line in latex.splitlines() if line.endswith("\\\\")
+    )
+    assert groups[1:] == [rf"\multicolumn{{3}}{{c}}{{{name}}}" for name in ("AID", "UCM", "Average")]
+    assert (coop[:2], maple[:2]) == (
+        ["CoOp", r"84.00\,{\scriptsize$\pm$4.00}"],
+        ["MaPLe", r"\textbf{86.00}\,{\scriptsize$\pm$5.00}"],
+    )
+    assert maple[8] == r"55.00\,{\scriptsize$\pm$0.00}\textsuperscript{2}"
+    assert "(16 shots, backbone ViT-B/32), as the mean $\\pm$ standard deviation of 3 seeds" in latex
+    assert r"\label{tab:dcpl-table1}" in latex
+    # The differences are 1, 2 and 3, so the interval is 2 ± 4.303 / sqrt(3).
+    assert "| MaPLe minus CoOp | +2.00 (-0.48 to +4.48) |" in markdown
+    assert "| paper | 97.70 |" in (tmp_path / "reports/dcpl_table1_published.md").read_text()
+
+
+def test_runs_on_different_images_are_not_paired(tmp_path):
+    finish(tmp_path, "dcpl/table1", "CoOp", "ucm", [80] * 6, fingerprint_before_shots="a")
+    finish(tmp_path, "dcpl/table1", "MaPLe", "ucm", [90] * 6, fingerprint_before_shots="b")
+    report(tmp_path, "dcpl/table1")
+    assert "minus" not in (tmp_path / "reports/dcpl_table1.md").read_text()
 
 
 @pytest.mark.parametrize(("name", "parts"), read_yaml(SHIPPED / "published.yaml").items())

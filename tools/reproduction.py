@@ -101,6 +101,7 @@ def sections() -> list[Section]:
         section(read_grid("blend/episodes")),
         section(read_grid("blend/base2new").narrowed(THREE_SETS)),
         section(read_grid("blend/eurosat")),
+        section(read_grid("promptsrc")),
         section(read_grid("dcpl/table1").narrowed(["rsscn7"], ["MaPLe", "DCPL"]).on_backbone("SigLIP2")),
         section(otat[0].narrowed(["whurs19"], ["OTAT"], [1]).on_backbone("SigLIP2")),
     ]

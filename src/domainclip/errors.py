@@ -11,6 +11,10 @@ class SettingNeeded(DomainClipError):
     """An image can be used once the setting that the message names is given."""
 
 
+class Diverged(DomainClipError):
+    """The loss or a parameter has become NaN or infinite."""
+
+
 def require(condition: object, message: str, kind: type[DomainClipError] = DomainClipError) -> None:
     if not condition:
         raise kind(message)

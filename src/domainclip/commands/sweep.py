@@ -49,14 +49,20 @@ def run(args: argparse.Namespace) -> None:
     _check_overrides(given, chosen)
     entries = [entry for grid in chosen for entry in grid.entries(args.root, args.output_dir, given, args.encoder)]
     for entry in {(id(entry.method), entry.dataset): entry for entry in entries}.values():
-        _ = entry.job.cfg  # so that a wrong setting fails now, and not hours later
+        _ = (
+            entry.job.cfg,
+            [own.training.cfg for own in (entry.job.model or entry.job).candidates],
+        )  # wrong settings fail now
     chains = workers.chains(entry.job for entry in entries)
     todo = workers.unfinished(chains, args.root)
     count, total = sum(map(len, todo)), sum(map(len, chains))
     print(f"# {total} runs: {total - count} finished, {count} to do", flush=True)
     if args.dry_run:
         for job in (job for chain in todo for job in chain):
-            print(shlex.join(train.command_for(job.spec)))
+            for own in [own for _, *jobs in job.candidates for own in jobs] or [job]:
+                print(shlex.join(train.command_for(own.spec)))
+            if job.candidates:
+                print(f"# The best of these on validation is tested in {job.folder}")
         return
     reports = args.output_dir / "reports"
     require_replaceable(*(file for grid in chosen for file in report.files_of(grid, reports)))

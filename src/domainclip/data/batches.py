@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from PIL.Image import Image
@@ -26,10 +26,23 @@ from domainclip.randomness import derive_seed
 _PIXELS_KEPT_BY_A_WORKER = 2**27
 
 
+def _by_place(batch: tuple[Any, ...], key: Any) -> Any:
+    require(
+        not isinstance(key, str),
+        f"A batch has no key {key!r}, as Dassl's has. Its fields are batch.images, batch.labels and batch.indices.",
+    )
+    return tuple.__getitem__(batch, key)
+
+
 class Batch(NamedTuple):
+    """What a training step gets. All of it is on the device."""
+
     images: Tensor  # [batch, 3, height, width], normalised for CLIP
     labels: Tensor
     indices: Tensor  # of these images in their part of the split
+
+    def __getitem__(self, key: Any) -> Any:
+        return _by_place(self, key)
 
 
 class FileBatch(NamedTuple):
@@ -42,6 +55,9 @@ class FileBatch(NamedTuple):
     @property
     def images(self) -> Tensor:
         return self.files.pixels
+
+    def __getitem__(self, key: Any) -> Any:
+        return _by_place(self, key)
 
 
 class Plan(NamedTuple):

@@ -37,6 +37,7 @@ class RunFolder:
         self.predictions = self.path / "predictions.csv"
         self.about = self.path / "about.txt"
         self.report = self.path / "report.html"
+        self.search = self.path / "search.json"
         self.log = self.path / "log.txt"
         self.tensorboard = self.path / "tensorboard"
 

@@ -19,7 +19,7 @@ from domainclip.engine.evaluation import Evaluation
 from domainclip.engine.optimizer import build_optimizer, learning_rate, restart_step
 from domainclip.engine.scoring import require_no_nan
 from domainclip.engine.trainer import Progress, Trainer, TrainingData
-from domainclip.errors import require
+from domainclip.errors import Diverged, require
 from domainclip.features import argument_for
 from domainclip.progress import progress
 from domainclip.randomness import derive_seed, permutation, reproducible
@@ -79,12 +79,16 @@ class Learner:
 
     @property
     def is_between_epochs(self) -> bool:
-        return self.steps_done % self.steps_per_epoch == 0 or self.steps_done == self.total_steps
+        return self._is_between_epochs(self.steps_done)
+
+    def _is_between_epochs(self, steps: int) -> bool:
+        return steps % self.steps_per_epoch == 0 or steps == self.total_steps
 
     @property
     def progress(self) -> Progress:
         restart = restart_step(self.cfg.OPTIM, self.total_steps)
-        return Progress(self.steps_done, self.total_steps, self.epochs_done, self.epochs, restart)
+        ends_epoch = self._is_between_epochs(self.steps_done + 1)
+        return Progress(self.steps_done, self.total_steps, self.epochs_done, self.epochs, restart, ends_epoch)
 
     def shots(self) -> list[int]:
         """How many training images each class really has."""
@@ -126,9 +130,11 @@ class Learner:
             torch.stack([self._finite, *(parameter.isfinite().all() for parameter in self._parameters)]).all(),
             f"The loss or a parameter became NaN or infinite within {self.steps_done} steps. "
             f"Try an OPTIM.LR below {self.cfg.OPTIM.LR}.",
+            Diverged,
         )
 
     def finish(self) -> None:
+        self._data.has_ended = self.steps_done == self.total_steps
         with self._evaluating("finish"):
             self.trainer.finish(self._data)
 

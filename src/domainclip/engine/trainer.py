@@ -42,6 +42,7 @@ class Progress(NamedTuple):
     epoch: int
     epochs: int
     restart: int  # the step of `OPTIM.RESTART_AT`, or `steps` if the schedule does not start again
+    ends_epoch: bool  # whether this step is the last of its epoch
 
 
 class TrainingData:
@@ -51,6 +52,8 @@ class TrainingData:
         self._train, self._val, self._batches = split.train, split.val, batches
         self._unlabelled = split.unlabelled
         self.labels = torch.tensor([sample.label for sample in split.train], device=device)
+        self.has_ended = False
+        """In `finish`, whether the last step has been taken."""
         self._computed: dict[object, Any] = {}
 
     def once(self, compute: Callable[["TrainingData"], Result]) -> Result:
@@ -205,7 +208,10 @@ class Trainer(nn.Module):
         """Called without gradients after each update."""
 
     def finish(self, data: TrainingData) -> None:
-        """Called in eval mode without gradients, before the model is evaluated or saved. Training may go on."""
+        """Called in eval mode without gradients, before the model is evaluated or saved.
+
+        Unless `data.has_ended`, training goes on afterwards.
+        """
 
     def embed(self, images: Tensor) -> Tensor:
         """Encode images for episodes. The default gives their logits, which suits only a method that learns nothing."""

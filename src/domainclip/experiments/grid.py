@@ -12,7 +12,7 @@ from domainclip.errors import DomainClipError, require, require_choice
 from domainclip.experiments.job import Job
 from domainclip.experiments.protocols import Experiment, Step, folder_name, stem
 from domainclip.registry import TRAINERS
-from domainclip.settings import GENERAL
+from domainclip.settings import DATA, EPISODES, GENERAL, LISTING_AND_SPLIT, RUN
 
 PROTOCOLS = ("base2new", "cross_dataset", "fewshot", "episodes", "transfer")
 FIGURES = ("shots", "bars", "umap", "alignment", "transport", "adapters")
@@ -20,7 +20,8 @@ BASE2NEW_SHOTS = 16
 BASE, NOVEL, HARMONIC_MEAN = "base", "novel", "HM"
 _GRID_KEYS = ("like", "title", "protocol", "source", "datasets", "shots", "seeds", "settings", "methods")
 _REPORT_KEYS = ("published", "average", "train_time", "figure", "classes", "against")
-_METHOD_KEYS = ("trainer", "config", "settings", "protocol", "shots")
+_METHOD_KEYS = ("trainer", "config", "settings", "search", "protocol", "shots")
+_NOT_SEARCHED = (RUN | DATA | LISTING_AND_SPLIT | EPISODES | {"TEST.SPLIT": None}).keys()  # they change what is scored
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,13 @@ class Method:
     shots: Sequence[int]
     settings: Mapping[str, Any]  # a value may be a mapping from the least number of shots to the value for those
     has_own_shots: bool
+    search: Mapping[str, Sequence[str]]  # values to choose among on validation images, by their key
 
     def settings_at(self, shots: int) -> dict[str, str]:
         chosen = {}
         for key, value in self.settings.items():
             if not isinstance(value, dict):
-                chosen[key] = value if isinstance(value, str) else f"[{', '.join(value)}]"
+                chosen[key] = _as_text(value)
             elif reached := [least for least in value if int(least) <= shots]:
                 chosen[key] = value[max(reached, key=int)]
         return chosen
@@ -87,6 +89,7 @@ class Grid:
     figure: str
     classes: Sequence[str]  # those that the heat maps show first
     against: str  # the setting along the second panel of the figure `adapters`
+    common: Mapping[str, Any]  # the protocol, shots and settings of a row that has none of its own
     backbone: str = ""  # in place of every row's
     has_all_datasets: bool = True
     has_all_methods: bool = True
@@ -99,8 +102,9 @@ class Grid:
         seeds: Sequence[int] = (),
     ) -> Self:
         """Keep only the rows named in `methods`, and replace the data sets, shots and seeds that are given."""
-        picked = {method.label for name in methods for method in self.called(name)}
-        kept = [method for method in self.methods if method.label in picked or not methods]
+        picked = {method.label: method for name in methods for method in self.called(name)}
+        kept = [method for method in self.methods if picked.pop(method.label, None) or not methods]
+        kept += picked.values()
         if shots:
             kept = [replace(method, shots=_narrowed_shots(method, shots)) for method in kept]
         return replace(
@@ -118,9 +122,14 @@ class Grid:
         return replace(self, backbone=backbone, name=name, title=f"{self.title}, on the backbone {backbone}")
 
     def called(self, name: str) -> list[Method]:
-        """The row of this name or, without one, all rows of this trainer."""
+        """The row of this name or, without one, all rows of this trainer. A trainer that has none gets a new row."""
         by_label = [method for method in self.methods if method.label.lower() == name.lower()]
-        return by_label or [method for method in self.methods if method.trainer.lower() == name.lower()]
+        rows = by_label or [method for method in self.methods if method.trainer.lower() == name.lower()]
+        if rows or name.lower() not in {trainer.__name__.lower() for trainer in TRAINERS}:
+            return rows
+        trainer = TRAINERS.get(name)
+        new, foreign = _method(trainer.__name__, {}, dict(self.common)), _of_other_trainers(name)
+        return [replace(new, settings={key: value for key, value in new.settings.items() if key not in foreign})]
 
     def entries(
         self, root: str, output: Path, overrides: Mapping[str, str] | None = None, encoder: str = ""
@@ -128,15 +137,20 @@ class Grid:
         """An override of a trainer's key, and the `encoder`, apply only to the rows whose trainer has them."""
         for method in self.methods:
             trainer = TRAINERS.get(method.trainer)
-            of_others = declared().keys() - GENERAL.keys() - trainer.settings().keys()
+            of_others = _of_other_trainers(method.trainer)
             given = {trainer.encoder_key(): encoder} if encoder and trainer.encoder_key() else {}
             given |= {key: value for key, value in (overrides or {}).items() if key not in of_others}
+            search = {key: values for key, values in method.search.items() if key not in given}
             for dataset, shots, seed in product(self.datasets, method.shots, self.seeds):
                 source = self.source if method.protocol in ("cross_dataset", "transfer") else dataset
                 arguments = method.trainer, method.config, source, shots, seed, root, output
-                experiment = Experiment(*arguments, method.settings_at(shots), given, self.backbone)
+                experiment = Experiment(*arguments, method.settings_at(shots), given, self.backbone, search)
                 for column, step in _steps(method.protocol, experiment, dataset).items():
                     yield Entry(method, stem(dataset), column, experiment, step)
+
+
+def _of_other_trainers(trainer: str) -> set[str]:
+    return declared().keys() - GENERAL.keys() - TRAINERS.get(trainer).settings().keys()
 
 
 def _narrowed_shots(method: Method, shots: Sequence[int]) -> Sequence[int]:
@@ -199,6 +213,7 @@ def _grid(name: str, content: dict[str, Any]) -> Grid:
         figure,
         _texts(content, "classes") if "classes" in content else [],
         against,
+        {"protocol": methods[0].protocol, "shots": list(map(str, methods[0].shots)), **content},
     )
 
 
@@ -212,7 +227,22 @@ def _method(label: str, row: dict[str, Any], grid: dict[str, Any]) -> Method:
             by_shots = isinstance(value, dict) and all(map(str.isdecimal, value))
             settings |= {key: value} if by_shots else flatten({key: value})
     config, shots = _text(row, "config", trainer.recipe), _numbers(grid | row, "shots")
-    return Method(label, trainer.__name__, config, protocol, shots, settings, "shots" in row)
+    search = _search(label, row["search"]) if "search" in row else {}
+    settings = {key: value for key, value in settings.items() if key not in search}
+    return Method(label, trainer.__name__, config, protocol, shots, settings, "shots" in row, search)
+
+
+def _search(label: str, given: Any) -> dict[str, list[str]]:
+    search = {}
+    for key, values in flatten(_mapping(given, f"{label}: search")).items():
+        require(key not in _NOT_SEARCHED, f"{label} cannot search {key}, which changes the run or its images.")
+        require(isinstance(values, list) and values, f"{label}: search needs a list for {key}, such as [0.001, 0.01].")
+        search[key] = list(dict.fromkeys(map(_as_text, values)))
+    return search
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else f"[{', '.join(map(_as_text, value))}]"
 
 
 def _mapping(value: Any, what: str, keys: Collection[str] = ()) -> dict[str, Any]:

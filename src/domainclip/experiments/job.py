@@ -1,10 +1,10 @@
 """One run of an experiment, and whether its folder already holds the result."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from yacs.config import CfgNode
 
@@ -14,11 +14,20 @@ from domainclip.engine.spec import RunSpec
 from domainclip.experiments.staleness import Staleness
 
 
+class Candidate(NamedTuple):
+    """One combination of the values that a grid's row searches."""
+
+    values: Mapping[str, str]
+    training: "Job"  # which tests nothing
+    validation: "Job"
+
+
 @dataclass(frozen=True)
 class Job:
     folder: Path
     spec: RunSpec
     model: "Job | None" = None  # the job whose model this one evaluates
+    candidates: Sequence[Candidate] = ()  # of a search. Until that is decided, `spec` has the first one's values.
 
     @cached_property
     def cfg(self) -> CfgNode:
@@ -32,7 +41,8 @@ class Job:
             old = stored.get(key, known[key].default)
             if len({path and path.resolve() for path in map(known[key].path_in, (value, old))}) > 1:
                 changed[key] = old
-        return changed
+        searched = {key for candidate in (self.model or self).candidates for key in candidate.values}
+        return {key: old for key, old in changed.items() if key not in searched}
 
     def is_finished(self, staleness: Staleness) -> bool:
         """If not, the run is started, and its folder decides whether it resumes, is evaluated again or is refused."""

@@ -2,16 +2,17 @@
 
 import glob
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Self
 
 from domainclip.config import flatten, read_config_file
 from domainclip.encoders.names import AUTO, PAPER
 from domainclip.engine.spec import RunSpec
-from domainclip.experiments.job import Job
+from domainclip.experiments.job import Candidate, Job
 from domainclip.registry import TRAINERS
 from domainclip.setting import Scope
 from domainclip.settings import RUN, TRAINING_AND_TEST
@@ -21,6 +22,7 @@ _ANY_ENCODER = "ANY-ENCODER"
 
 Step = Callable[["Experiment"], Job]
 """A step of a protocol, such as `Experiment.base2new_test`."""
+FolderOf = Callable[["Experiment"], Path]
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,10 @@ class Experiment:
     ablation: Mapping[str, str] = field(default_factory=dict)  # settings that get a folder of their own
     overrides: Mapping[str, object] = field(default_factory=dict)  # a user's further settings
     backbone: str = ""  # in place of the config's, with a folder of its own
+    search: Mapping[str, Sequence[str]] = field(default_factory=dict)  # values to choose among, by their key
 
     def base2new_train(self) -> Job:
-        return self._training(self._base2new("train_base"), {"DATASET.SUBSAMPLE_CLASSES": "base"})
+        return self._training(lambda own: own._base2new("train_base"), {"DATASET.SUBSAMPLE_CLASSES": "base"})
 
     def base2new_test(self) -> Job:
         classes = self.overrides.get("DATASET.SUBSAMPLE_CLASSES", "new")
@@ -47,17 +50,17 @@ class Experiment:
         return self._test(folder, model, self.dataset, {"DATASET.SUBSAMPLE_CLASSES": classes})
 
     def xd_train(self) -> Job:
-        return self._training(Path(stem(self.dataset), self.trainer, self._variant_and_shots), {})
+        return self._training(lambda own: Path(stem(own.dataset), own.trainer, own._variant_and_shots), {})
 
     def xd_test(self, target: str) -> Job:
         folder = Path("evaluation", self.trainer, self._variant_and_shots, stem(target), f"from_{stem(self.dataset)}")
         return self._test(folder, self.xd_train(), target, {})
 
     def fewshot(self) -> Job:
-        return self._training(self._below("fewshot", stem(self.dataset)), {"DATASET.SPLIT": FEW_SHOT_SPLIT})
+        return self._training(lambda own: own._below("fewshot", stem(self.dataset)), {"DATASET.SPLIT": FEW_SHOT_SPLIT})
 
     def episodes(self) -> Job:
-        return self._training(self._below("episodes", stem(self.dataset)), {})
+        return self._training(lambda own: own._below("episodes", stem(self.dataset)), {})
 
     def transfer(self, target: str) -> Job:
         # The model brings its own settings, and a user's settings for the source's data would not suit a target.
@@ -104,6 +107,7 @@ class Experiment:
     def _variant(self) -> str:
         ablated = {key: value for key, value in self.ablation.items() if key != self.encoder_key}
         changes = sorted(f"{key.rpartition('.')[2]}-{value}" for key, value in ablated.items())
+        changes += sorted(f"best_{key.rpartition('.')[2]}-{'_'.join(values)}" for key, values in self.search.items())
         name = f"{stem(self.config)}_{folder_name(self.encoder)}" if self.encoder else stem(self.config)
         return "+".join([name, *map(folder_name, filter(None, [self.backbone, *changes]))])
 
@@ -117,8 +121,22 @@ class Experiment:
     def _below(self, *folders: str) -> Path:
         return Path(*folders, f"shots_{self.shots}", self.trainer, self._variant)
 
-    def _training(self, folder: Path, settings: Mapping[str, object]) -> Job:
-        return self._job(folder, RunSpec({**settings, **self.ablation}, self.dataset, self.config))
+    def _training(self, folder_of: FolderOf, settings: Mapping[str, object]) -> Job:
+        combinations = product(*self.search.values()) if self.search else ()
+        candidates = [
+            self._candidate(dict(zip(self.search, own, strict=True)), folder_of, settings) for own in combinations
+        ]
+        first = candidates[0].values if candidates else {}
+        job = self._job(folder_of(self), RunSpec({**settings, **self.ablation, **first}, self.dataset, self.config))
+        return replace(job, candidates=candidates)
+
+    def _candidate(self, values: Mapping[str, str], folder_of: FolderOf, settings: Mapping[str, object]) -> Candidate:
+        own = replace(self, search={}, ablation={**self.ablation, **values}, output=self.output / "search")
+        training = replace(own, overrides={**self.overrides, "TEST.NO_TEST": True})._training(folder_of, settings)
+        validating = replace(own, overrides={**self.overrides, "TEST.SPLIT": "val"})
+        return Candidate(
+            values, training, validating._test("validation" / folder_of(own), training, self.dataset, settings)
+        )
 
     def _test(self, folder: Path, model: Job, dataset: str, settings: Mapping[str, object]) -> Job:
         return self._job(folder, RunSpec(settings, dataset, eval_only=True, model_dir=str(model.folder)), model)

@@ -22,6 +22,7 @@ from domainclip import gpu, log, progress
 from domainclip.engine.launch import launch
 from domainclip.errors import DomainClipError, require
 from domainclip.experiments.job import Job
+from domainclip.experiments.search import decided
 from domainclip.experiments.staleness import Staleness
 from domainclip.memory import keep_freed_memory
 
@@ -75,7 +76,7 @@ def run_chain(chain: Chain, shares_output: bool = False) -> list[Outcome]:
             with log.console(logging.WARNING), progress.working_on(subject, shares_output):
                 # An evaluation is still current if its training was only scored again.
                 if not (job.model and job.is_finished(Staleness(job.cfg.DATASET.ROOT))):
-                    launch(job.spec)
+                    launch(decided(job, lambda own: launch(own.spec)).spec)
             outcomes.append(Outcome(job))
         except (DomainClipError, OSError) as error:
             outcomes.append(Outcome(job, str(error)))

@@ -21,7 +21,7 @@ def draw(table: Table, root: str, stem: Path) -> None:
     with drawing(*pdf_and_png(stem)) as figure:
         if rows[0].remark and all(row.remark == rows[0].remark for row in rows):
             figure.suptitle(wrapped(f"With {rows[0].remark}", 70), fontsize=7)
-            rows = [replace(row, remark="") for row in rows]
+            rows = [replace(row, remarks=()) for row in rows]
         if table.grid.figure in probes.FIGURES:
             probes.FIGURES[table.grid.figure](figure, table.grid, rows, root)
         else:

@@ -1,4 +1,4 @@
-"""A table as text for the terminal, as Markdown, as LaTeX and as rows of a CSV file."""
+"""A table beside the published figures, as text and as Markdown; its CSV file; and the escaping of text."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -83,7 +83,7 @@ def legend(table: Table) -> str:
 
 def as_text(table: Table) -> str:
     tables = (tabulate(block.lines, block.header, disable_numparse=True) for block in blocks(table))
-    return "\n\n".join([table.grid.title, *tables, legend(table)])
+    return "\n\n".join(["Beside the published figures:", *tables, legend(table)])
 
 
 def as_markdown(parts: Sequence[Block]) -> str:
@@ -98,22 +98,8 @@ def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", " ".join(text.split()))
 
 
-def as_latex(table: Table) -> str:
-    def line(texts: Sequence[str]) -> str:
-        return " & ".join(text.translate(_LATEX) for text in texts) + r" \\"
-
-    lines = [r"% Needs \usepackage{booktabs}."]
-    for block in blocks(table):
-        lines += [
-            r"\begin{table}",
-            r"\centering\small",
-            rf"\caption{{{f'{table.grid.title} ({block.header[0]}). {legend(table)}'.translate(_LATEX)}}}",
-            rf"\begin{{tabular}}{{ll{'r' * (len(block.header) - 2)}}}",
-            *(r"\toprule", line(block.header), r"\midrule", *map(line, block.lines), r"\bottomrule"),
-            r"\end{tabular}",
-            r"\end{table}",
-        ]
-    return "\n".join(lines) + "\n"
+def latex_text(text: str) -> str:
+    return text.translate(_LATEX)
 
 
 def as_records(table: Table) -> Iterator[Sequence[object]]:

@@ -1,14 +1,15 @@
 """Printing a grid's table, and writing its files."""
 
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from domainclip.errors import DomainClipError
 from domainclip.experiments.grid import Grid
 from domainclip.experiments.staleness import Staleness
 from domainclip.files import remove, require_replaceable, write_csv, write_text
-from domainclip.reports import formats
-from domainclip.reports.table import Table, collect
+from domainclip.reports import formats, paired, paper
+from domainclip.reports.table import AVERAGE, Table, collect
 
 
 def write(
@@ -32,25 +33,55 @@ def write(
 
 
 def files_of(grid: Grid, folder: Path) -> list[Path]:
-    """The files of a grid's report: its table three times, and then its figure if it has one."""
-    kinds = ["md", "tex", "csv", *(["pdf", "png"] if grid.figure else [])]
-    return [folder / f"{grid.name.replace('/', '_')}.{kind}" for kind in kinds]
+    """The files of a grid's report: its table three times, the comparison with a paper, and any figure."""
+    endings = [".md", ".tex", ".csv", "_published.md", *([".pdf", ".png"] if grid.figure else [])]
+    return [folder / f"{grid.name.replace('/', '_')}{ending}" for ending in endings]
 
 
 def _write(table: Table, root: str, folder: Path) -> None:
-    print(f"\n{formats.as_text(table)}", flush=True)
+    own, is_published = paper.for_paper(table), any(row.published for row in table.rows)
+    views = [paper.as_text(own), paired.as_text(own), formats.as_text(table) if is_published else ""]
+    print("", *filter(None, [*views, *_choices(table), _without_runs(table)]), sep="\n\n", flush=True)
     for run, cause in table.stale.items():
         print(f"{run} is left out, as it is stale: {cause}.")
-    markdown, latex, records, *pictures = files = files_of(table.grid, folder)
+    markdown, latex, records, comparison, *pictures = files = files_of(table.grid, folder)
     require_replaceable(*files)
     title = f"# {formats.markdown_text(table.grid.title)}"
-    write_text(markdown, "\n\n".join([title, formats.as_markdown(formats.blocks(table)), formats.legend(table)]) + "\n")
-    write_text(latex, formats.as_latex(table))
+    notes = map(formats.markdown_text, [*_choices(table), _without_runs(table)])
+    write_text(
+        markdown, "\n\n".join(filter(None, [title, paper.as_markdown(own), paired.as_markdown(own), *notes])) + "\n"
+    )
+    write_text(latex, paper.as_latex(own))
     write_csv(records, formats.as_records(table))
+    if is_published:
+        write_text(
+            comparison, "\n\n".join([title, formats.as_markdown(formats.blocks(table)), formats.legend(table)]) + "\n"
+        )
+    else:
+        remove(comparison)
     if pictures and any(row.cells for row in table.rows):
         from domainclip.reports import figures  # matplotlib takes a while to import
 
         figures.draw(table, root, markdown.with_suffix(""))
     else:
         remove(*pictures)  # an earlier figure would not match this table
-    print(f"Saved {markdown.with_suffix('')}.{{{','.join(file.suffix[1:] for file in files if file.exists())}}}")
+    print(f"Saved in {folder}: {', '.join(file.name for file in files if file.exists())}")
+
+
+def _choices(table: Table) -> Iterator[str]:
+    """How often each searched value won."""
+    for row in table.rows:
+        found = [run.results for runs in row.runs.values() for run in runs.values()]
+        for key in row.method.search if row.method and found else ():
+            # A training and the evaluations of its model share one choice.
+            chosen = {(own["training"]["split_fingerprint"], own["seed"]): str(own["settings"][key]) for own in found}
+            counts = (f"{value} in {count} run(s)" for value, count in Counter(chosen.values()).most_common())
+            yield f"{row.name} chose {key} {', '.join(counts)}."
+
+
+def _without_runs(table: Table) -> str:
+    """What the grid asks for, and the table for a paper leaves out."""
+    measured = {name for row in table.rows for dataset, _ in row.cells for name in (row.name, dataset)}
+    asked = [*(method.label for method in table.grid.methods if method.shots), *table.datasets]
+    missing = [name for name in asked if name not in {*measured, AVERAGE}]
+    return f"Runs are missing for: {', '.join(missing)}." if missing else ""

@@ -40,11 +40,15 @@ class Cell:
 class Row:
     name: str
     method: Method | None = None  # None for a row that the paper itself quotes from others
-    remark: str = ""  # how its runs differ from those that the grid asks for
+    remarks: Sequence[str] = ()  # how its runs differ from those that the grid asks for
     places: list[Place] = field(default_factory=list)  # those that it should fill
     runs: dict[Place, dict[int, Found]] = field(default_factory=dict)
     cells: dict[Place, Cell] = field(default_factory=dict)
     published: Mapping[Place, float] = field(default_factory=dict)
+
+    @property
+    def remark(self) -> str:
+        return ", ".join(self.remarks)
 
     @property
     def label(self) -> str:
@@ -107,11 +111,11 @@ def collect(
 
 
 def _rows_of(method: Method, entries: list[Entry], grid: Grid, finder: RunFinder) -> list[Row]:
-    groups: dict[tuple[str, str], dict[Place, dict[int, Found]]] = defaultdict(lambda: defaultdict(dict))
+    groups: dict[tuple[tuple[str, ...], str], dict[Place, dict[int, Found]]] = defaultdict(lambda: defaultdict(dict))
     for entry in entries:
         for found in finder.runs_of(entry):
             differences = entry.job.differences(found.results).items()
-            remark = ", ".join(f"{_short(key)} {value}" for key, value in differences if key != "DATASET.ROOT")
+            remark = tuple(f"{_short(key)} {value}" for key, value in differences if key != "DATASET.ROOT")
             weights = ", ".join(f"{role} weights {digest}" for role, digest in found.results["frozen"].items())
             seeds = groups[remark, f"{found.results['precision']}, {weights}"][entry.dataset, entry.column.name]
             twin = seeds.setdefault(entry.experiment.seed, found)
@@ -120,17 +124,16 @@ def _rows_of(method: Method, entries: list[Entry], grid: Grid, finder: RunFinder
                 twin.results["split_fingerprint"] == found.results["split_fingerprint"],
                 f"{twin.folder} and {found.folder} have the same settings and seed, but not the same images.",
             )
-            require(_have_same_split(first, found), f"{first.folder} and {found.folder} were tested on different data.")
+            require(have_same_split(first, found), f"{first.folder} and {found.folder} were tested on different data.")
     asked = list(dict.fromkeys((entry.dataset, entry.column) for entry in entries))
     remarks = [remark for remark, _ in groups]
-    rows = [] if "" in remarks else [_row(method, "", {}, asked, grid)]
+    rows = [] if () in remarks else [_row(method, (), {}, asked, grid)]
     for (remark, more), runs in sorted(groups.items()):
-        remark_parts = [remark, more] if remarks.count(remark) > 1 else [remark]
-        rows.append(_row(method, ", ".join(filter(None, remark_parts)), dict(runs), asked, grid))
+        rows.append(_row(method, (*remark, more) if remarks.count(remark) > 1 else remark, dict(runs), asked, grid))
     return rows
 
 
-def _have_same_split(*runs: Found) -> bool:
+def have_same_split(*runs: Found) -> bool:
     """Whether runs were made on one split. Format 1 does not record that, so its test sizes and classes must do."""
     results = [run.results for run in runs]
     fingerprints = {own.get("fingerprint_before_shots") for own in results}
@@ -144,7 +147,11 @@ def _short(key: str) -> str:
 
 
 def _row(
-    method: Method, remark: str, runs: dict[Place, dict[int, Found]], asked: list[tuple[str, Column]], grid: Grid
+    method: Method,
+    remarks: Sequence[str],
+    runs: dict[Place, dict[int, Found]],
+    asked: list[tuple[str, Column]],
+    grid: Grid,
 ) -> Row:
     cells: dict[Place, Cell | None] = {}
     for dataset, column in asked:
@@ -152,20 +159,20 @@ def _row(
         cells[dataset, column.name] = _measured({seed: run.results["accuracy"] for seed, run in found.items()})
         if column.part == NOVEL:
             halves = [cells[dataset, column._replace(part=part).name] for part in (BASE, NOVEL)]
-            cells[dataset, column._replace(part=HARMONIC_MEAN).name] = _combined(harmonic_mean, halves)
+            cells[dataset, column._replace(part=HARMONIC_MEAN).name] = combined(harmonic_mean, halves)
         elif grid.train_time:
             cells[dataset, TRAIN_TIME] = _measured({seed: run.results["times"]["train"] for seed, run in found.items()})
     if grid.average and len(grid.datasets) > 1:
         for name in dict.fromkeys(name for _, name in list(cells)):
-            cells[AVERAGE, name] = _combined(fmean, [cells[stem(dataset), name] for dataset in grid.datasets])
-    return Row(method.label, method, remark, list(cells), runs, {place: cell for place, cell in cells.items() if cell})
+            cells[AVERAGE, name] = combined(fmean, [cells[stem(dataset), name] for dataset in grid.datasets])
+    return Row(method.label, method, remarks, list(cells), runs, {place: cell for place, cell in cells.items() if cell})
 
 
 def _measured(by_seed: Mapping[int, float]) -> Cell | None:
     return Cell(frozenset(by_seed), lambda seeds: fmean(by_seed[seed] for seed in seeds)) if by_seed else None
 
 
-def _combined(combine: Callable[[list[float]], float], parts: Sequence[Cell | None]) -> Cell | None:
+def combined(combine: Callable[[list[float]], float], parts: Sequence[Cell | None]) -> Cell | None:
     """Combine the means of several cells, as the papers do. Only the seeds that all the cells have are used."""
     cells = [cell for cell in parts if cell]
     common = frozenset.intersection(*(cell.seeds for cell in cells)) if len(cells) == len(parts) else None
