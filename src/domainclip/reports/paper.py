@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import count, groupby
 from statistics import fmean
+from string import ascii_lowercase
 from typing import NamedTuple
 
 from tabulate import tabulate
@@ -15,7 +16,8 @@ from domainclip.registry import DATASETS
 from domainclip.reports.formats import latex_text, markdown_text, remarks
 from domainclip.reports.table import AVERAGE, TRAIN_TIME, Cell, Place, Row, Table, combined
 
-_MOST_NARROW_COLUMNS = 4  # a table with more spans both columns of a page, and shrinks to fit it
+_CHARACTERS_IN_A_COLUMN = 52  # a wider table spans both columns of a page, and shrinks to fit it
+_MOST_IN_TERMINAL = 6  # columns
 
 
 class Figure(NamedTuple):
@@ -61,7 +63,11 @@ def for_paper(table: Table) -> PaperTable:
     places = [place for place in table.places if place[0] != AVERAGE and any(place in row.cells for row in rows)]
     shared = [remark for remark in rows[0].remarks if all(remark in row.remarks for row in rows)] if rows else []
     rows = [replace(row, remarks=[own for own in row.remarks if own not in shared]) for row in rows]
+    # A remark would widen the table, so a letter points to it in the caption.
+    notes = dict(zip(dict.fromkeys(row.remark for row in rows if row.remark), _letters(), strict=False))
+    rows = [replace(row, remarks=[notes[row.remark]] if row.remark else []) for row in rows]
     datasets = list(dict.fromkeys(dataset for dataset, _ in places))
+    places.sort(key=lambda place: datasets.index(place[0]))
     # The source of a transfer is no target, so such a grid has to ask for an average.
     if len(datasets) > 1 and (table.grid.average or not table.grid.source):
         columns = list(dict.fromkeys(column for _, column in places))
@@ -70,7 +76,12 @@ def for_paper(table: Table) -> PaperTable:
     counts = Counter(len(row.cells[place].seeds) for row in rows for place in places if place in row.cells)
     seeds = counts.most_common(1)[0][0] if counts else 0
     sentences = [table.grid.title.rstrip("."), *_caption(rows, places, shared, seeds, len(counts) > 1)]
+    sentences += [f"[{letter}] With {remark}" for remark, letter in notes.items()]
     return PaperTable(table.grid.name, " ".join([". ".join(sentences) + ".", *remarks(table)]), rows, places, seeds)
+
+
+def _letters() -> Iterator[str]:
+    return (letter * length for length in count(1) for letter in ascii_lowercase)
 
 
 def _with_averages(row: Row, datasets: Sequence[str], columns: Sequence[str]) -> dict[Place, Cell]:
@@ -119,9 +130,11 @@ def as_text(table: PaperTable) -> str:
     def form(figure: Figure) -> str:
         return figure.mean + (figure.deviation and f" ± {figure.deviation}") + (figure.seeds and f" (n={figure.seeds})")
 
-    header = ["", *(table.heading(place).replace(" ", "\n", 1) for place in table.places)]
-    grid = tabulate(table.lines(str, form), header, disable_numparse=True) if table.rows else ""
-    return f"{table.caption.replace(' The best of each column is in bold.', '')}\n\n{grid}".strip()
+    parts = [table.caption.replace(" The best of each column is in bold.", "")]
+    for _, own in groupby(table.places, lambda place: len(table.places) > _MOST_IN_TERMINAL and place[0]):
+        lines = replace(table, places=(places := list(own))).lines(str, form)
+        parts.append(tabulate(lines, ["", *map(table.heading, places)], disable_numparse=True))
+    return "\n\n".join(parts)
 
 
 def as_markdown(table: PaperTable) -> str:
@@ -161,12 +174,13 @@ def as_latex(table: PaperTable) -> str:
         *(r"\toprule", *header, r"\midrule", *map(line, table.lines(latex_text, form, "--")), r"\bottomrule"),
         r"\end{tabular}",
     ]
-    is_wide = len(table.places) > _MOST_NARROW_COLUMNS
+    lengths = table.lines(str, lambda own: f"{own.mean} {own.deviation}")
+    is_wide = sum(2 + max(map(len, column)) for column in zip(*lengths, strict=True)) > _CHARACTERS_IN_A_COLUMN
     kind, fitted = "table*" if is_wide else "table", r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
     lines = [
         rf"% Needs \usepackage{{booktabs{',graphicx' * is_wide}}}.",
         rf"\begin{{{kind}}}",
-        r"\centering\small\setlength{\tabcolsep}{4pt}",
+        r"\centering\small\setlength{\tabcolsep}{4pt}\setlength{\belowcaptionskip}{4pt}",
         rf"\caption{{{latex_text(table.caption)}}}",
         rf"\label{{tab:{re.sub('[^A-Za-z0-9]+', '-', table.name)}}}",
         *([fitted, *tabular[:-1], tabular[-1] + "}"] if is_wide else tabular),

@@ -41,7 +41,7 @@ def files_of(grid: Grid, folder: Path) -> list[Path]:
 def _write(table: Table, root: str, folder: Path) -> None:
     own, is_published = paper.for_paper(table), any(row.published for row in table.rows)
     views = [paper.as_text(own), paired.as_text(own), formats.as_text(table) if is_published else ""]
-    print("", *filter(None, [*views, *_choices(table), _without_runs(table)]), sep="\n\n", flush=True)
+    print("\n" + "\n\n".join(filter(None, [*views, *_choices(table), _without_runs(table)])), flush=True)
     for run, cause in table.stale.items():
         print(f"{run} is left out, as it is stale: {cause}.")
     markdown, latex, records, comparison, *pictures = files = files_of(table.grid, folder)
