@@ -217,6 +217,8 @@ def test_what_cannot_be_placed_is_an_error(place, fit, tmp_path):
         (labels, {"scenes": write_scene(tmp_path / "a.tif", mosaic(), None)}, r"a\.tif has no coordinate system"),
         (labels, {"scenes": None}, "needs the scenes"),
         (labels, {"scenes": bands}, "stack them"),
+        (labels, {"scenes": [place / "scene.tif", bands[0]]}, r"different kinds: .*B0\.tif has 1 band"),
+        (labels, {"unlabelled": place / "scene.tif"}, "taken for one image"),
         (labels, {"window": "wide"}, "must be pixels"),
         (labels, {"window": "20m"}, "would be 2 pixels"),
         (labels, {"settings": {"DATASET.LABEL_COLUMN": "kind"}}, "no column 'kind'.*one of: cover"),
@@ -224,6 +226,70 @@ def test_what_cannot_be_placed_is_an_error(place, fit, tmp_path):
     ):
         with pytest.raises(domainclip.DomainClipError, match=message):
             fit(data, **named)
+
+
+def test_a_point_in_a_training_polygon_is_not_new(fit, place, tmp_path):
+    stripes = [shapely.MultiPolygon([box(0, left, 3, left + 3), box(3.5, left, 6, left + 3)]) for left in (0, 3, 6)]
+    model = fit(write_features(tmp_path / "a.gpkg", [*stripes, point(1.2, 1.2)], [*NAMES, "water"]), window=8)
+    assert (model.results["total"], model.results["groups"]) == (6 * MOST_WINDOWS + 1, 6)
+    checks = write_points(tmp_path / "b.shp", [(row, column) for row in (1, 4, 7) for column in range(9)], crs=UTM)
+    assert model.evaluate(checks, scenes=place / "scene.tif").results["total"] == 9
+
+
+@pytest.mark.parametrize(
+    ("crs", "grid"),
+    [("EPSG:4326", (1e-4, 0, 179.986, 0, -1e-4, -17)), ("EPSG:32760", (10, 0, 818_000, 0, -10, 8_118_000))],
+)
+def test_a_scene_may_cross_the_antimeridian(crs, grid, fit, tmp_path):
+    scene = write_scene(tmp_path / "a.tif", mosaic(), crs, grid := rasterio.Affine(*grid))
+    places = [grid @ (column, row) for row in (20, 200) for column in range(20, 280, 20)]
+    longitudes, latitudes = warp.transform(crs, "EPSG:4326", *zip(*places, strict=True))
+    points = shapely.points((np.array(longitudes) + 180) % 360 - 180, latitudes)
+    labels = [np.array(["a", "b"] * 13, object)]
+    pyogrio.raw.write(
+        str(file := tmp_path / "a.gpkg"),
+        shapely.to_wkb(points),
+        labels,
+        ["label"],
+        geometry_type="Point",
+        crs="EPSG:4326",
+    )
+    assert np.ptp(shapely.get_x(points)) > 359
+    assert [fit(file, scenes=scene).results[key] for key in ("total", "groups")] == [26, 2]
+
+
+def test_bands_of_several_types_and_a_polygon_along_the_edge(fit, place, tmp_path):
+    sources = (
+        f'<VRTRasterBand dataType="{kind}" band="{band}"><SimpleSource><SourceFilename>{place / "scene.tif"}'
+        f"</SourceFilename><SourceBand>{band}</SourceBand></SimpleSource></VRTRasterBand>"
+        for band, kind in enumerate(["UInt16"] * 3 + ["Float32"], start=1)
+    )
+    grid = f"<SRS>{UTM}</SRS><GeoTransform>{str(GRID.to_gdal())[1:-1]}</GeoTransform>"
+    (scene := tmp_path / "a.vrt").write_text(
+        f'<VRTDataset rasterXSize="288" rasterYSize="256">{grid}{"".join(sources)}</VRTDataset>'
+    )
+    hook = shapely.union_all([box(6, -2, 7, 1), box(6, -2, 8, -1), box(7.5, -2, 8, 0)])
+    labels = [place / "labels.gpkg", write_features(tmp_path / "a.gpkg", [hook], ["water"], crs=UTM)]
+    model = fit(labels, scenes=scene, settings={"INPUT.BANDS": (1, 2, 3)})
+    assert (model.results["total"], model.reader.other_bands) == (13, (4,))
+
+
+@pytest.mark.parametrize("gap", ["an untagged border", "the fourth band"])
+def test_a_gap_is_no_class(gap, model, tmp_path):
+    bands, is_tagged = mosaic(), gap == "the fourth band"
+    bands[3 * is_tagged :, :, 6 * SIDE :] = 0
+    model.map(write_scene(tmp_path / "a.tif", bands, nodata=0 if is_tagged else None), tmp_path / "map.tif")
+    assert [row["share"][:4] for row in rows(tmp_path / "map_areas.csv")] == ["0.50", "0.00", "0.50"]
+    with rasterio.open(tmp_path / "map_confidence.tif") as file:
+        assert (file.read_masks(1)[0] > 0).tolist() == [True] * 6 * SIDE + [False] * 3 * SIDE
+    with pytest.raises(domainclip.DomainClipError, match="has no data"):
+        model.map(write_scene(tmp_path / "b.tif", 0 * bands), tmp_path / "empty.csv")
+
+
+def test_several_scenes_go_into_one_table(place, model, tmp_path):
+    scenes = [write_scene(tmp_path / f"{count}.tif", mosaic()[:, : count * SIDE]) for count in (1, 2)]
+    main(["predict", str(place / "model"), *map(str, scenes), "--out", str(tmp_path / "cells.csv"), "--stride", "320m"])
+    assert [Path(row["path"]).stem for row in rows(tmp_path / "cells.csv")] == ["1"] * 9 + ["2"] * 18
 
 
 def test_evaluate_leaves_out_windows_that_overlap_training_ones(place, tmp_path):
@@ -336,6 +402,7 @@ def test_a_killed_map_goes_on_unless_the_scene_has_changed(is_changed, place, mo
         model.map(scene, tmp_path / "map.tif")
     (records,) = tmp_path.glob(".domainclip/*.cells/*")
     records.write_bytes(records.read_bytes() + b"cut")
+    Path(f"{scene}.aux.xml").write_text("<PAMDataset/>")  # as a GIS leaves
     if is_changed:
         write_scene(scene, mosaic())
     main(["predict", str(place / "model"), str(scene), "--out", str(tmp_path / "map.tif")])
@@ -366,8 +433,10 @@ def test_opacity_is_no_further_band(backbone):
 
 
 def test_an_exported_model_takes_the_statistics_of_the_bands(place, tmp_path):
-    model = domainclip.load(place / "model", settings={"TRAINER.BLEND.PREC": "fp32", "INPUT.BANDS": (1, 2, 3)})
+    model = domainclip.load(place / "model", settings={"TRAINER.BLEND.PREC": "fp32"})
     model.export(tmp_path / "model.onnx")
+    about = onnxruntime.InferenceSession(tmp_path / "model.onnx").get_modelmeta().custom_metadata_map
+    assert (about["bands"], about["other_bands"]) == ("[1, 2, 3]", "[4]")
     chip, (black, white) = mosaic()[:, :SIDE, 7 * SIDE : 8 * SIDE].transpose(1, 2, 0), model.reader.value_range
     scaled = (chip - black) / (white - black)
     statistics = np.concatenate([scaled.mean(axis=(0, 1)), scaled.std(axis=(0, 1))], dtype=np.float32)
@@ -376,5 +445,5 @@ def test_an_exported_model_takes_the_statistics_of_the_bands(place, tmp_path):
         "band_statistics": statistics[None],
     }
     probabilities = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, inputs)[0][0]
-    expected = dict(model.predict(chip)[0].ranking)
+    expected = dict(model.predict(write_scene(tmp_path / "chip.tif", chip.transpose(2, 0, 1)))[0].ranking)
     assert probabilities == pytest.approx([expected[label] for label in model.labels], abs=1e-3)

@@ -80,6 +80,10 @@ def fit(
         own["MODEL.BACKBONE.NAME"] = backbone
     labelled, settings = Labelled(data, labels, groups, scenes, window), dict(settings or {})
     labelled.check(out)
+    require(
+        unlabelled is None or not labelled.vector_files,
+        "Unlabelled images do not go with points and polygons, as a scene would be taken for one image.",
+    )
     # A folder or a table is listed by its settings, so that the model's folder says where it was.
     own |= {"DATASET.PATH": data} if labelled.path else {}
     columns = {} if labelled.path else {key: settings.pop(key) for key in TableOptions.KEYS if key in settings}

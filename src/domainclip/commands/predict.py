@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top", type=int, default=3, help="labels for each image, with the runners-up (default: 3)")
     add("--transductive", action="store_true", help="let the images inform each other")
     add("--window", metavar="SIZE", help="in a scene: pixels, or metres as in 640m (default: as in training)")
-    add("--stride", type=int, help="in a scene: the side of its cells in pixels (default: the window)")
+    add("--stride", metavar="SIZE", help="in a scene: the side of its cells (default: the window)")
     add("--colours", "--colors", action="append", default=[], metavar="PAIRS", help="of a map: 'sea=navy,sand=#e8d7b5'")
 
 
@@ -60,6 +60,8 @@ def _scenes(model: "Model", args: argparse.Namespace) -> list[Path]:
     is_asked = args.out.suffix.lower() != ".csv" or args.window or args.stride is not None or args.colours
     if is_asked or all(is_scene(model, Path(str(path))) for path in single_images(args.paths)):
         return [Path(str(path)) for path in single_images(args.paths)]
+    for path in (path for path in args.paths if is_scene(model, Path(path))):
+        print(f"{path} is a scene, but gets one label here. For a row for each cell, give it without other images.")
     return []
 
 

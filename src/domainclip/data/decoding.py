@@ -27,6 +27,7 @@ class SceneWindow:
     digest: str  # of its values
     footprint: Footprint
     metres: float | None  # its side on the ground
+    polygon: str = ""  # the one that it was cut from, in longitude and latitude, as hexadecimal WKB
 
     def __str__(self) -> str:
         return f"the window at column {self.bounds[0]}, row {self.bounds[1]} of {self.path}"

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,9 +42,32 @@ def overlapping(footprints: Sequence[Footprint], others: Sequence[Footprint]) ->
         return np.empty((2, 0), np.intp)
     import shapely
 
-    def shapes(corners: Sequence[Footprint]) -> object:
-        points = np.array(corners)
-        points[..., 0] = np.unwrap(points[..., 0], period=360)  # a window may cross the antimeridian
-        return shapely.polygons(points)
+    return _meeting(shapely.polygons(_unwrapped(footprints)), shapely.polygons(_unwrapped(others)))
 
-    return shapely.STRtree(shapes(others)).query(shapes(footprints), predicate="intersects")
+
+def centred_in(footprints: Sequence[Footprint], polygons: Sequence[str]) -> NDArray[np.intp]:
+    """[2, pairs]: the places of each footprint and each of the `SceneWindow.polygon`s in which its centre lies."""
+    if not (footprints and polygons):
+        return np.empty((2, 0), np.intp)
+    import shapely
+
+    return _meeting(shapely.points(_unwrapped(footprints).mean(axis=1)), shapely.from_wkb(polygons))
+
+
+def near(longitudes: NDArray[np.float64], longitude: float | NDArray[np.float64]) -> NDArray[np.float64]:
+    """The same meridians, counted without a jump at the antimeridian."""
+    return longitudes - 360 * np.round((longitudes - longitude) / 360)
+
+
+def _unwrapped(footprints: Sequence[Footprint]) -> NDArray[np.float64]:
+    corners = np.array(footprints)
+    corners[..., 0] = near(corners[..., 0], corners[:, :1, 0])
+    return corners
+
+
+def _meeting(shapes: Any, others: Any) -> NDArray[np.intp]:
+    import shapely
+
+    tree = shapely.STRtree(others)
+    turned = (shapely.transform(shapes, partial(np.add, (turn, 0))) for turn in (-360, 0, 360))
+    return np.concatenate([tree.query(own, predicate="intersects") for own in turned], axis=1)

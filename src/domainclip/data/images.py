@@ -86,9 +86,11 @@ class ImageReader:
             ends, logarithmic = finder.scale()
             reader = replace(reader, value_range=ends, logarithmic=logarithmic, fitted=True)
         if every_band and not reader.other_bands:
-            others, count = bands.found()
+            others, count = bands.others()
             reader = replace(reader, other_bands=others, band_count=count)
-        return Survey(reader, {"image_side": median_low(sides or [0])})
+        return Survey(
+            reader, {"image_side": median_low(sides or [0]), **({"shown_bands": bands.shown} if bands.shown else {})}
+        )
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any], cfg: CfgNode) -> Self:

@@ -13,8 +13,14 @@ _MOST_CLASSES = 12
 _FEW_GROUPS = 3  # in a class
 
 
-def log_overview(names: Mapping[str, str], items: list[Item], parts: Sequence[list[Item]], keeps_groups: bool) -> None:
-    """Log the classes and the groups among all `items`, and the sizes of the `parts` that the run uses."""
+def log_overview(
+    names: Mapping[str, str], items: list[Item], parts: Sequence[list[Item]], keeps_groups: bool, may_be_classes: bool
+) -> None:
+    """Log the classes and the groups among all `items`, and the sizes of the `parts` that the run uses.
+
+    Args:
+        may_be_classes: whether a few large groups could be the real classes, as folders and columns can.
+    """
     labels = [f"{label}={name}" if label.isdigit() and name != label else label for label, name in names.items()]
     counts = Counter(item.label for item in items)
     classes = ", ".join(f"{label} ({counts[number]:,})" for number, label in enumerate(labels[:_MOST_CLASSES]))
@@ -32,7 +38,7 @@ def log_overview(names: Mapping[str, str], items: list[Item], parts: Sequence[li
         count = len(merged)
         effect = "each stays in one part" if keeps_groups else "DATASET.SPLIT_BY file ignores them"
         logger.info("Groups (patients or scenes): %s, with %s images; %s", f"{count:,}", f"{len(grouped):,}", effect)
-        if keeps_groups and parts[0] and given[""] and len(grouped) == len(items):
+        if keeps_groups and may_be_classes and parts[0] and given[""] and len(grouped) == len(items):
             _warn_if_few(merged)
     else:
         logger.info("Groups (patients or scenes): none found")

@@ -19,6 +19,7 @@ from domainclip.data.decoders import gis
 from domainclip.data.decoders.raster import MAX_PIXELS
 from domainclip.data.decoding import Footprint
 from domainclip.data.formats import head
+from domainclip.data.ground import near
 from domainclip.errors import DomainClipError, require
 
 LEAST_WINDOW, MOST_WINDOW = 8, math.isqrt(MAX_PIXELS)
@@ -49,6 +50,8 @@ class Scene:
     def from_map(self, coordinates: NDArray[np.float64], crs: Any) -> NDArray[np.float64]:
         """The places of [points, 2] coordinates in `crs`. They are NaN where the scene's system cannot hold them."""
         xs, ys = reprojected(coordinates, crs, self.crs).T
+        if self.crs.is_geographic:
+            xs = near(xs, self.to_map([self.file.width / 2, self.file.height / 2])[0])
         return np.stack(transform.rowcol(self._placement, xs, ys, op=np.positive)[::-1], axis=-1)
 
     def on_earth(self, places: ArrayLike) -> NDArray[np.float64] | None:
@@ -73,17 +76,18 @@ class Scene:
         """The side of a square as large as that pixel."""
         return math.sqrt(math.prod(sides)) if (sides := self.pixel_sides) else None
 
-    def window_side(self, size: int | str) -> int:
+    def pixels(self, size: int | str, flag: str) -> int:
         """The pixels of a size such as 64, "640m" or "1.2km"."""
-        match = _SIZE.fullmatch(str(size).strip())
-        if not match:
-            raise DomainClipError(f"--window is {size!r}, but must be pixels, as in 64, or metres, as in 640m.")
+        if not (match := _SIZE.fullmatch(str(size).strip())):
+            raise DomainClipError(f"{flag} is {size!r}, but must be pixels, as in 64, or metres, as in 640m.")
         if match["pixels"]:
-            side = int(match["pixels"])
-        elif metres := self.pixel_size():
-            side = round(float(match["length"]) * (1000 if len(match["unit"]) == 2 else 1) / metres)
-        else:
-            raise DomainClipError(f"{self.path} does not say how large its pixels are, so give --window in pixels.")
+            return int(match["pixels"])
+        if not (metres := self.pixel_size()):
+            raise DomainClipError(f"{self.path} does not say how large its pixels are, so give {flag} in pixels.")
+        return round(float(match["length"]) * (1000 if len(match["unit"]) == 2 else 1) / metres)
+
+    def window_side(self, size: int | str) -> int:
+        side = self.pixels(size, "--window")
         require(
             LEAST_WINDOW <= side <= MOST_WINDOW,
             f"The window would be {side} pixels of {self.path}, but --window must be {LEAST_WINDOW} to {MOST_WINDOW}.",

@@ -101,7 +101,9 @@ def load_split(cfg: CfgNode, listing: Listing | None = None) -> Split:
     if not (cfg.EPISODES.WAYS or settings.TEST_ON_ALL):
         parts = [sorted(part) for part in _draw_shots(before_shots, cfg)]
     check_parts(cfg, listing, kept, dict(zip(PARTS, parts, strict=True)), needed, broken)
-    log_overview(names, items, parts, keeps_groups=settings.SPLIT_BY == "group")
+    log_overview(
+        names, items, parts, keeps_groups=settings.SPLIT_BY == "group", may_be_classes=not listing.label_column
+    )
 
     chosen = tuple(names)[kept.start : kept.stop]
     train, val, test = ([Sample(item.path, item.label - kept.start) for item in part] for part in parts)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from domainclip.data.decoders.raster import Raster
+from domainclip.data.decoders.raster import USUAL_FILL_VALUES, Raster
 from domainclip.data.listing import examples
 from domainclip.errors import SettingNeeded, require
 
@@ -16,7 +16,6 @@ logger = logging.getLogger(__name__)
 # Of each image. A few dead or saturated pixels do not count as its ends.
 _PERCENTILES = (0.1, 25, 75, 99.9)
 _MOST_PIXELS_SAMPLED = 2**16
-USUAL_FILL_VALUES = (-9999, -32768)
 
 
 class Scale(NamedTuple):

@@ -13,7 +13,7 @@ from yacs.config import CfgNode
 
 from domainclip.data import copies
 from domainclip.data.decoding import Footprint, SceneWindow
-from domainclip.data.ground import overlapping
+from domainclip.data.ground import centred_in, overlapping
 from domainclip.data.images import ImageReader
 from domainclip.data.listing import examples
 from domainclip.data.partition import Item, related
@@ -39,19 +39,21 @@ class Seen:
     groups: frozenset[str] = frozenset()
     signatures: tuple[bytes, ...] = ()
     footprints: tuple[Footprint, ...] = ()  # of those that are windows of a scene
+    polygons: tuple[str, ...] = ()  # that those were cut from
 
     @classmethod
     def from_header(cls, header: Mapping[str, Any]) -> Self:
         texts = header.get("seen_signatures", {}).get(str(copies.VERSION), ())
         footprints = tuple(tuple(map(tuple, own)) for own in header.get("seen_footprints", ()))
-        groups = frozenset(header.get("seen_groups", ()))
-        return cls(frozenset(header["seen"]), groups, tuple(map(b64decode, texts)), footprints)
+        groups, polygons = frozenset(header.get("seen_groups", ())), tuple(header.get("seen_polygons", ()))
+        return cls(frozenset(header["seen"]), groups, tuple(map(b64decode, texts)), footprints, polygons)
 
     def to_header(self) -> dict[str, Any]:
         return {
             "seen": sorted(self.images),
             "seen_groups": sorted(self.groups),
             "seen_footprints": self.footprints,
+            "seen_polygons": self.polygons,
             "seen_signatures": {copies.VERSION: [b64encode(signature).decode() for signature in self.signatures]},
         }
 
@@ -93,11 +95,13 @@ class Guard:
             f"There are {len(samples):,} training images, and a model can remember {MOST_TRAINING_IMAGES:,} to find "
             "their near-copies. Set DATASET.NUM_SHOTS, or DATASET.SPLIT_BY file to do without that check.",
         )
+        windows = _windows(samples, self._split).values()
         self.seen = Seen(
             frozenset(self._split.digests[sample.path] for sample in samples),
             frozenset(digest for sample in remembered for digest in _group_digests(sample, self._split)),
             tuple(self._signatures.of(remembered)),
-            tuple(_footprints(samples, self._split).values()),
+            tuple(window.footprint for window in windows),
+            tuple(dict.fromkeys(window.polygon for window in windows if window.polygon)),
         )
 
     def recall(self, seen: Seen, trained_split: str | None, model: Path) -> None:
@@ -159,15 +163,16 @@ class Guard:
         if samples and seen.signatures:
             are_copies = copies.near_copies(self._signatures.of(samples), seen.signatures)
             leaks |= {sample.path: NEAR_COPIES for sample in compress(samples, are_copies)}
-        footprints = _footprints(samples, split)
-        paths = list(footprints)
-        leaks |= {paths[at]: SAME_GROUP for at in overlapping(list(footprints.values()), seen.footprints)[0]}
+        windows = _windows(samples, split)
+        paths, footprints = list(windows), [window.footprint for window in windows.values()]
+        for places, _ in (overlapping(footprints, seen.footprints), centred_in(footprints, seen.polygons)):
+            leaks |= {paths[at]: SAME_GROUP for at in places}
         return leaks | {own.path: SAME_GROUP for own in samples if seen.groups.intersection(_group_digests(own, split))}
 
 
-def _footprints(samples: Sequence[Sample], split: Split) -> dict[str, Footprint]:
+def _windows(samples: Sequence[Sample], split: Split) -> dict[str, SceneWindow]:
     sources = ((sample.path, split.source(sample)) for sample in samples)
-    return {path: source.footprint for path, source in sources if isinstance(source, SceneWindow)}
+    return {path: source for path, source in sources if isinstance(source, SceneWindow)}
 
 
 def _group_digests(sample: Sample, split: Split) -> list[str]:

@@ -128,7 +128,7 @@ def _metadata(model: "Model") -> dict[str, Any]:
         "size": tower.size,
         "resize_mode": tower.resize_mode,
         "interpolation": model.cfg.INPUT.INTERPOLATION,
-        "bands": reader.bands,
+        "bands": model.shown_bands,
         "other_bands": reader.other_bands,
         "value_range": reader.value_range,
         "logarithmic": reader.logarithmic,

@@ -126,6 +126,11 @@ class Model:
         return self.training.get("image_side") or max(self.trainer.clip.image.size)
 
     @property
+    def shown_bands(self) -> Sequence[int]:
+        """The bands that make the picture. Empty for ordinary pictures, or if they differ between files."""
+        return self.reader.bands or self.training.get("shown_bands", ())
+
+    @property
     def usual_magnitudes(self) -> Sequence[float]:
         """How large the values were in training images outside the value range. Similar new images are no error."""
         return self.training.get("usual_magnitudes", ())
@@ -200,7 +205,7 @@ class Model:
         out: str | Path,
         *,
         window: int | str | None = None,
-        stride: int | None = None,
+        stride: int | str | None = None,
         colours: Mapping[str, str] | None = None,
     ) -> list[Path]:
         """Classify a large raster cell by cell, as `domainclip predict` does, and return the files that are written.
@@ -208,7 +213,7 @@ class Model:
         Args:
             out: a .tif file for a map, or a .gpkg or .csv file for a row for each cell. A .csv takes several scenes.
             window: pixels, or metres as in "640m". By default, it covers as much ground as a training image did.
-            stride: the side of a cell in pixels. The default is the window's.
+            stride: the side of a cell, likewise. The default is the window's.
             colours: for some labels, a colour such as "#1e7a34" or "darkgreen".
         """
         from domainclip.inference.maps.outputs import classify  # its libraries are slow to import

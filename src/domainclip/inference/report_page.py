@@ -52,7 +52,8 @@ def write_page(path: Path, summary: str, split: Split, model: "Model", evaluatio
         "labels": split.labels,
         "is_training": bool(split.train),
         "examples": [picture(sample) for sample in _of_each_class(split.train or split.test)],
-        "reader": model.reader,
+        "bands": model.shown_bands,
+        "value_range": model.reader.value_range,
         "is_calibrated": model.temperature != 1,
         "evaluation": evaluation,
     }

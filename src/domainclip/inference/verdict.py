@@ -17,7 +17,12 @@ def verdict(evaluation: Evaluation, kind: str) -> Iterator[str]:
     how = f"{images:,} images{grouped}, by {evaluation.folds}-fold cross-validation"
     how = how if evaluation.folds else f"{images:,} {kind} images{grouped}"
     yield f"Accuracy on {how}: {evaluation.accuracy:.1f}% (95% interval: {low:.1f} to {high:.1f}%)"
-    yield f"Balanced accuracy, in which every class counts equally: {evaluation.balanced_accuracy:.1f}%"
+    which = (
+        "every class counts"
+        if len(evaluation.totals) == len(classes)
+        else f"{len(evaluation.totals)} of the {len(classes)} classes count"
+    )
+    yield f"Balanced accuracy, in which {which} equally: {evaluation.balanced_accuracy:.1f}%"
     if len(evaluation.totals) > 1 and low <= (commonest := 100 * max(evaluation.totals.values()) / images):
         yield f"This does not show that the model beats always naming the commonest class, which gets {commonest:.1f}%."
     weak = [label for label, own in classes.items() if own.images and (own.sensitivity or 0) < _WEAK_SENSITIVITY]

@@ -13,7 +13,7 @@ import rasterio
 from numpy.typing import NDArray
 from PIL import ExifTags
 
-from domainclip.data.decoders.raster import STACK, UNKNOWN_FORMAT, Raster, choose_bands, require_size
+from domainclip.data.decoders.raster import STACK, UNKNOWN_FORMAT, USUAL_FILL_VALUES, Raster, choose_bands, require_size
 from domainclip.data.formats import head
 from domainclip.errors import DomainClipError, require
 
@@ -90,7 +90,14 @@ def read_window(file: Any, bands: Sequence[int], revision: int, every_band: bool
         # GDAL takes a fourth band for opacity, but it is as often near infrared, which is 0 over water.
         black, white = ((raster.values == level).all(axis=-1) for level in (0, np.iinfo(file.dtypes[0]).max))
         valid |= ~(black | white)
-    return raster._replace(valid=valid & np.isfinite(raster.values).any(axis=-1))
+    return raster._replace(valid=valid & np.isfinite(raster.values).any(axis=-1) & ~_is_fill(raster))
+
+
+def _is_fill(raster: Raster) -> Any:
+    """Where a scene has a border or a gap that it does not tag. With 8 bits or one band, a 0 alone may be real."""
+    is_zero = ~raster.values.any(axis=-1)
+    is_telling = raster.values.dtype != np.uint8 and len(set(raster.shown)) > 1
+    return (is_zero & (is_telling or is_zero.all())) | np.isin(raster.values, USUAL_FILL_VALUES).all(axis=-1)
 
 
 def _read_part(file: Any, bands: Sequence[int], revision: int, every_band: bool, part: Mapping[str, Any]) -> Raster:
@@ -105,20 +112,26 @@ def _read_part(file: Any, bands: Sequence[int], revision: int, every_band: bool,
         return Raster(palette[_read(file, [1], part)[..., 0]])
     else:
         shown = tuple(band + 1 for band in choose_bands(bands, file.count, _colour_bands(file, revision)))
-        values = _read(file, list(file.indexes if every_band and file.count > 3 else shown), part)
+        values = _read(file, list(shown), part)
     require(values.dtype.kind != "c", "its values are complex numbers; save their magnitude")
-    if file.nodata is not None and values.dtype != np.uint8:
-        values = np.where(values == file.nodata, np.float32("nan"), values)
-    values, every = (values[..., np.subtract(shown, 1)], values) if values.shape[-1] > 3 else (values, None)
+    every = _with_nan(file, _read(file, list(file.indexes), part)) if every_band and file.count > 3 else None
+    values = _with_nan(file, values)
     first = shown[0] - 1 if shown else 0
     units = () if (stated := (file.scales[first], file.offsets[first])) == (1, 0) else stated
     return Raster(values, (0, 2**bits - 1) if bits < 8 else (), inverted, units=units, every_band=every, shown=shown)
+
+
+def _with_nan(file: Any, values: NDArray[Any]) -> NDArray[Any]:
+    is_tagged = file.nodata is not None and values.dtype != np.uint8
+    return np.where(values == file.nodata, np.float32("nan"), values) if is_tagged else values
 
 
 def _read(file: Any, numbers: list[int], part: Mapping[str, Any]) -> NDArray[Any]:
     if file.driver == "ENVI" and file.tags(ns="ENVI").get("file_compression") != "1":  # GDAL would pad it with zeros
         size = file.width * file.height * file.count * np.dtype(file.dtypes[0]).itemsize
         require(Path(file.name).stat().st_size >= size, "it is truncated")
+    if len({file.dtypes[number - 1] for number in numbers}) > 1:  # as in a VRT; rasterio reads one type at a time
+        return np.dstack([_read(file, [number], part) for number in numbers])
     try:
         return np.moveaxis(file.read(numbers, **part), 0, -1)
     except rasterio.RasterioIOError as error:

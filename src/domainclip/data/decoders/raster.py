@@ -10,6 +10,7 @@ from domainclip.errors import SettingNeeded, require
 
 MAX_PIXELS = 64_000_000
 MAX_ASPECT_RATIO = 1000  # the short side is enlarged to the model's size, and the long side grows with it
+USUAL_FILL_VALUES = (-9999, -32768)
 TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels; cut it into tiles or scale it down"
 STACK = "it is a stack of several images; save each in a file of its own"
 UNKNOWN_FORMAT = "it is damaged, or in no known image format"

@@ -58,10 +58,16 @@ def read_layers(path: Path, label: str, group: str) -> list[Layer]:
                 f"{path} has no coordinate system (CRS). Assign the one that it was drawn in, and save it again.",
             )
             grouping = _named(columns, group)
-            require(grouping or not group, f"{path} has no column {group!r}. Its columns are: {', '.join(columns)}.")
+            is_ours = PREDICTED_COLUMN in columns
+            require(
+                grouping or not group or is_ours,
+                f"{path} has no column {group!r}. Its columns are: {', '.join(columns)}.",
+            )
             rows = zip(ids, columns[column], columns.get(grouping, [None] * len(ids)), shapes, strict=True)
             layers.append(Layer(about["crs"], column, list(_features(place, rows))))
             logger.info("Labels from the column %s of %s", column, place)
+        elif len(ids) and len(found) > 1:
+            logger.warning("The layer %s of %s is not used, as it lacks the column of labels.", name, path)
     missing = f"no column {label!r}" if label else "no column that is clearly the label"
     require(layers, f"{path} has {missing}. Give --label-column one of: {', '.join(dict.fromkeys(headings))}.")
     return layers

@@ -4,6 +4,7 @@ import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -18,12 +19,12 @@ from scipy.sparse.csgraph import connected_components
 from domainclip.data.decoding import SceneWindow
 from domainclip.data.digests import DIGEST_LENGTH
 from domainclip.data.formats import Library, head, library_for
-from domainclip.data.ground import overlapping
+from domainclip.data.ground import centred_in, near, overlapping
 from domainclip.data.images import ImageReader
 from domainclip.data.labels.vectors import Feature, Layer
 from domainclip.data.listing import Entry, Listing, examples, files_below
 from domainclip.data.own import listing_of
-from domainclip.data.scenes import OUR_MAP, Scene, open_scene
+from domainclip.data.scenes import LONGITUDE_AND_LATITUDE, OUR_MAP, Scene, open_scene
 from domainclip.errors import require
 from domainclip.progress import progress
 
@@ -36,6 +37,7 @@ _TOLERANCE = 0.05  # a window may stick out of its polygon by this share of its 
 
 class _Found(NamedTuple):
     feature: Feature
+    part: int  # of a feature that has several points or polygons
     window: SceneWindow
 
 
@@ -45,6 +47,7 @@ def list_windows(layers: Sequence[Layer], scenes: Sequence[Path], size: int | st
     require(features, "No point or polygon has a label.")
     found: list[_Found] = []
     without_data, too_small, grids = set[str](), set[str](), defaultdict[object, list[str]](list)
+    kinds: dict[str, Path] = {}
     for path in _rasters(scenes):
         with open_scene(path) as scene:
             if scene.file.tags().get("TIFFTAG_SOFTWARE") == OUR_MAP:
@@ -53,12 +56,23 @@ def list_windows(layers: Sequence[Layer], scenes: Sequence[Path], size: int | st
             require(scene.pixel_size(), f"The coordinate system of {path} does not place it on the Earth.")
             _require_whole(scene, grids)
             side = scene.window_side(size)
-            for feature, shape in progress(list(_in_pixels(layers, scene)), "Cutting windows", "features"):
+            for feature, part, shape in progress(list(_in_pixels(layers, scene)), "Cutting windows", "features"):
                 centres, fits = _centres(shape, side)
                 too_small |= set() if fits else {feature.name}
                 windows = (_read(scene, centre, side, reader) for centre in centres)
-                found += (own := [_Found(feature, window) for window in filter(None, windows)])
+                polygon = _on_earth(shape, scene, side) if shape.area else ""
+                found += (
+                    own := [_Found(feature, part, replace(one, polygon=polygon)) for one in filter(None, windows)]
+                )
                 without_data |= set() if own else {feature.name}
+            if count := sum(own.window.path == str(path) for own in found):
+                logger.info(f"{count:,} window(s) from {path}")
+                kinds.setdefault(f"{scene.file.count} band(s) of {scene.file.dtypes[0]}", path)
+    require(
+        len(kinds) < 2,
+        f"The scenes are of different kinds: {'; '.join(f'{path} has {kind}' for kind, path in kinds.items())}. "
+        "Give only those that the model is for.",
+    )
     _name_unused(features, {own.feature.name for own in found}, without_data, scenes)
     if names := sorted(too_small - without_data):
         logger.warning(
@@ -89,8 +103,8 @@ def _require_whole(scene: Scene, grids: dict[object, list[str]]) -> None:
         )
 
 
-def _in_pixels(layers: Sequence[Layer], scene: Scene) -> Iterator[tuple[Feature, Any]]:
-    """Each point of a feature that lies in the scene, and the part of its polygons that does."""
+def _in_pixels(layers: Sequence[Layer], scene: Scene) -> Iterator[tuple[Feature, int, Any]]:
+    """What lies in the scene of each point and polygon, with its feature and its place in that."""
     extent = shapely.box(0, 0, scene.file.width, scene.file.height)
     for layer in (layer for layer in layers if layer.features):
         shapes = np.array([feature.geometry for feature in layer.features], object)
@@ -99,11 +113,22 @@ def _in_pixels(layers: Sequence[Layer], scene: Scene) -> Iterator[tuple[Feature,
         moved = shapely.transform(shapes, partial(_finite_places, scene=scene, crs=layer.crs))
         for feature, shape in zip(layer.features, moved, strict=True):
             if shapely.intersects(shapely.envelope(shape), extent):
-                parts = shapely.get_parts(shapely.get_parts(shape))
-                kinds = shapely.get_dimensions(parts)
-                yield from ((feature, point) for point in parts[kinds == 0] if extent.intersects(point))
-                area = shapely.union_all(shapely.make_valid(parts[kinds == 2], method="structure")) & extent
-                yield from [(feature, area)] if area.area else []
+                for number, part in enumerate(shapely.get_parts(shapely.get_parts(shape))):
+                    inside = shapely.get_parts(shapely.make_valid(part, method="structure") & extent)
+                    if areas := [own for own in inside if own.area]:
+                        yield feature, number, shapely.MultiPolygon(areas)
+                    elif part.geom_type == "Point" and extent.intersects(part):
+                        yield feature, number, part
+
+
+def _on_earth(polygon: Any, scene: Scene, side: int) -> str:
+    """For `SceneWindow.polygon`. Long sides are divided, because they bend in longitude and latitude."""
+
+    def in_degrees(places: NDArray[np.float64]) -> NDArray[np.float64]:
+        longitudes, latitudes = np.nan_to_num(scene.to_map(places, LONGITUDE_AND_LATITUDE)).T
+        return np.stack([near(longitudes, longitudes[0]), latitudes], axis=-1)
+
+    return shapely.transform(polygon.simplify(_TOLERANCE * side).segmentize(16 * side), in_degrees).wkb_hex
 
 
 def _finite_places(coordinates: NDArray[np.float64], scene: Scene, crs: str) -> NDArray[np.float64]:
@@ -169,20 +194,27 @@ def _name_unused(features: Sequence[Feature], used: set[str], without_data: set[
 
 
 def _listing(found: Sequence[_Found], label_column: str) -> Listing:
-    """The windows of one geometry share a group, and so do windows that overlap."""
+    """The windows of one polygon share a group. So do windows that overlap, and a point with a polygon around it."""
     footprints = [own.window.footprint for own in found]
-    pairs = overlapping(footprints, footprints)
+    polygons = {own.window.polygon: place for place, own in enumerate(found) if own.window.polygon}
+    windows, around = centred_in(footprints, list(polygons))
+    pairs = np.hstack([overlapping(footprints, footprints), [windows, np.array([*polygons.values()], int)[around]]])
     clusters = connected_components(coo_array((np.ones(pairs.shape[1]), pairs), (len(found),) * 2), directed=False)[1]
+    if (
+        len(set(clusters))
+        <= len({own.feature.label for own in found})
+        < len({(own.feature.name, own.part) for own in found})
+    ):
+        logger.warning("Nearly all windows overlap, so none can be held out for an estimate. Try a smaller --window.")
     first: dict[int, str] = {}
+    features = {own.feature.name: own.feature for own in found}
+    shapes = {name: sha256(own.geometry.wkb).hexdigest() for name, own in features.items()}
     entries, in_memory, counts = [], {}, Counter[str]()
-    for (feature, window), cluster in zip(found, clusters.tolist(), strict=True):
+    for (feature, part, window), cluster in zip(found, clusters.tolist(), strict=True):
         counts[feature.name] += 1
         name = feature.name + (f"-{counts[feature.name]}" if counts[feature.name] > 1 else "")
-        # Every point of a multipoint is a place of its own.
-        shapes = [feature.geometry.wkb] if feature.geometry.area else []
-        shapes.append(first.setdefault(cluster, repr(window.footprint)).encode())
-        groups = [f"place {sha256(shape).hexdigest()[:16]}" for shape in shapes]
+        places = (first.setdefault(cluster, repr(window.footprint)), f"{shapes[feature.name]} {part}")
+        groups = [f"place {sha256(own.encode()).hexdigest()[:16]}" for own in places]
         entries.append(Entry(name, feature.label, group=tuple(filter(None, [feature.group, *groups]))))
         in_memory[name] = window
-    listing = listing_of(Path.cwd(), entries, {}, "the labelled features")
-    return Listing(listing.root, listing.classes, listing.entries, listing.places, in_memory, label_column=label_column)
+    return replace(listing_of(Path.cwd(), entries, {}, "the features"), in_memory=in_memory, label_column=label_column)

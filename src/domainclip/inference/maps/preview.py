@@ -1,6 +1,7 @@
 """A picture of a scene beside its map, with a legend and a scale bar."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,9 @@ def draw_preview(
     scene, model = grid.scene, grid.model
     (height, width), (across, down) = scene.file.shape, scene.pixel_sides or (1, 1)
     shape = [math.ceil(side / math.ceil(max(height, width) / PREVIEW_SIDE)) for side in (height, width)]
-    raster = model.reader.read_window(scene.file, out_shape=tuple(shape))
-    picture = np.array(model.reader.to_image(raster, str(scene.path)).convert("RGBA"))
+    reader = replace(model.reader, other_bands=())
+    raster = reader.read_window(scene.file, out_shape=tuple(shape))
+    picture = np.array(reader.to_image(raster, str(scene.path)).convert("RGBA"))
     cells = (
         ((np.arange(few) + 0.5) * many / few // grid.stride).astype(int)
         for few, many in zip(shape, (height, width), strict=True)
