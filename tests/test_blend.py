@@ -59,6 +59,14 @@ def test_the_scores_are_the_formula(recipe, domain, groups, ridge, weights, stan
     assert scores == pytest.approx(prior_test + regression.predict(x_test), abs=2e-3)
 
 
+def test_a_description_joins_the_name_of_its_class_alone(backbone):
+    blend, domain = blend_of("Blend/siglip2_described", backbone), DOMAINS["other"]
+    name, description, other = blend.class_features(["wood", "a dense forest canopy", "dune"], domain)
+    blend.descriptions["wood"] = blend.descriptions["forest"]
+    expected = torch.stack([torch.nn.functional.normalize(name + description, dim=0), other])
+    torch.testing.assert_close(blend.class_features(["Wood", "dune"], domain), expected, atol=0.02, rtol=0)
+
+
 def test_balanced_classes_count_equally(backbone):
     torch.manual_seed(0)
     blend, domain = blend_of("Blend/siglip2", backbone), DOMAINS["other"]

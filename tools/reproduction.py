@@ -98,6 +98,7 @@ def sections() -> list[Section]:
         section(parts_at_1_shot(), ", at 1 shot with adapters in every block"),
         *map(section, [*otat[3:], read_grid("otat/figure7"), read_grid("baselines")]),
         section(read_grid("blend/fewshot").narrowed(THREE_SETS[:2], shots=[1, 5])),
+        section(read_grid("blend/described")),
         section(read_grid("blend/episodes")),
         section(read_grid("blend/base2new").narrowed(THREE_SETS)),
         section(read_grid("blend/eurosat")),

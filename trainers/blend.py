@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from yacs.config import CfgNode
 
+from domainclip.data.names import name_key
 from domainclip.engine import Episode, Images, Setting, Trainer, TrainingData, cached_in_eval, takes_files
 from domainclip.errors import require
 from domainclip.features import ImageFiles
@@ -45,6 +46,7 @@ class Described(NamedTuple):
 class Blend(Trainer):
     defaults = {
         "DOMAIN": Setting("auto", "The kind of image. `auto` lets CLIP tell.", choices=("auto", *DOMAINS)),
+        "DESCRIPTIONS": Setting((), "Entries `name=description`. Such a class is known by both."),
         "DEPTHS": Setting((6, 8, 10, 12), "Where the patches are read, in twelfths of the image tower's depth."),
         "STATISTICS": Setting(
             "mean",
@@ -77,6 +79,9 @@ class Blend(Trainer):
         depths = cfg.TRAINER.BLEND.DEPTHS
         are_twelfths = all(type(depth) is int and 1 <= depth <= 12 for depth in depths)
         require(are_twelfths, f"TRAINER.BLEND.DEPTHS is {depths}, but must be whole numbers from 1 to 12.")
+        for entry in cfg.TRAINER.BLEND.DESCRIPTIONS:
+            is_pair = all(part.strip() for part in str(entry).partition("="))
+            require(is_pair, f"TRAINER.BLEND.DESCRIPTIONS holds {entry!r}, but each entry must be 'name=description'.")
 
     @classmethod
     def uses_other_bands(cls, cfg: CfgNode) -> bool:
@@ -87,6 +92,8 @@ class Blend(Trainer):
         self.statistics = list(STATISTICS) if self.options.STATISTICS == "by_domain" else ["mean"]
         self.widths = [self.clip.embed_dim, *self.clip.image.widths_at(self.depths) * len(self.statistics)]
         self.fitted_classes = self.classes
+        pairs = (entry.partition("=") for entry in self.options.DESCRIPTIONS)
+        self.descriptions = {name_key(name): text.strip() for name, _, text in pairs}
         self.extractors = {view: self.clip.cached_in_passes(partial(self.describe, view=view)) for view in VIEWS}
         self.register_buffer("domain_number", torch.zeros(()))
         self.register_buffer("text", torch.empty(0))  # saved, so that a prediction needs no text tower
@@ -100,6 +107,10 @@ class Blend(Trainer):
         name, self.domain = list(DOMAINS.items())[int(self.domain_number)]
         if self.mean.any():  # until it is fitted, the domain is not known
             self.facts["domain"] = name
+        if self.descriptions:
+            self.facts["described"] = (
+                f"{sum(name_key(own) in self.descriptions for own in classes)} of {len(classes)} classes"
+            )
 
     @cached_in_eval
     def head(self) -> Head:
@@ -119,7 +130,13 @@ class Blend(Trainer):
         return {name: self.text_features("{}", domain.signs) for name, domain in DOMAINS.items()}
 
     def class_features(self, classes: Sequence[str], domain: Domain) -> Tensor:
-        return F.normalize(torch.stack([self.text_features(own, classes) for own in domain.templates]).sum(0), dim=-1)
+        def ensemble(names: Sequence[str]) -> Tensor:
+            return F.normalize(torch.stack([self.text_features(own, names) for own in domain.templates]).sum(0), dim=-1)
+
+        described = [self.descriptions.get(name_key(name), name) for name in classes]
+        if described == list(classes):
+            return ensemble(classes)
+        return F.normalize(ensemble(classes) + ensemble(described), dim=-1)
 
     def text_features(self, template: str, names: Sequence[str]) -> Tensor:
         return F.normalize(self.clip.text(self.clip.text.fill(template, names)), dim=-1)

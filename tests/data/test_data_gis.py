@@ -61,7 +61,7 @@ def test_a_window_of_a_scene_equals_its_chip(tmp_path_factory, suffix, options, 
     reader = ImageReader(bands, (10, 3000), logarithmic=data.draw(st.booleans()))
 
     with rasterio.open(save_raster(folder / "scene.tif", values)) as scene:
-        expected = reader.to_image(reader.read_window(scene, window=window), "scene")
+        expected = reader.to_image(reader.read_window(scene, window), "scene")
     chip = values[window.toslices()]
     np.testing.assert_array_equal(reader(save_raster(folder / f"chip.{suffix}", chip, **options)), expected)
     np.testing.assert_array_equal(reader(chip), expected)
@@ -128,7 +128,7 @@ def test_the_channels_of_one_plane_are_bands(tmp_path, description):
     np.testing.assert_array_equal(reader(path), RGB)
     np.testing.assert_array_equal(ImageReader((2,), (0, 255))(path), RGB[..., [1, 1, 1]])
     with rasterio.open(path) as scene:
-        np.testing.assert_array_equal(reader.read_window(scene, window=Window(2, 1, 8, 9)).values, RGB[1:10, 2:10])
+        np.testing.assert_array_equal(reader.read_window(scene, Window(2, 1, 8, 9)).values, RGB[1:10, 2:10])
 
 
 @pytest.mark.parametrize("description", ["", "ImageJ=1.54\nslices=3", '<Pixels SizeC="3" SizeT="1" SizeZ="3"/>'])

@@ -4,3 +4,4 @@ datasets: [eurosat]
 settings: {DATASET.MOST_TEST_IMAGES: 200}
 methods:
   Blend on SigLIP 2: {trainer: Blend, config: Blend/siglip2}
+  Blend on SigLIP 2, described: {trainer: Blend, config: Blend/siglip2_described}

@@ -126,13 +126,13 @@ class ImageReader:
             require_bands(pixels, self.other_bands, self.band_count, _name(source))
         return pixels
 
-    def read_window(self, file: Any, every_band: bool | None = None, **part: Any) -> Raster:
+    def read_window(self, file: Any, window: Any, every_band: bool | None = None) -> Raster:
         """Part of a scene that rasterio has open. By default, every band is read if the model uses them."""
         from domainclip.data.decoders.gis import read_window
 
         try:
             every_band = bool(self.other_bands) if every_band is None else every_band
-            return read_window(file, self.bands, self.revision, every_band, **part)
+            return read_window(file, self.bands, self.revision, every_band, window)
         except DomainClipError as error:
             raise type(error)(f"Cannot read {file.name}: {_cause(error)}.") from error
 

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from struct import Struct
@@ -75,17 +75,17 @@ def files_behind(path: str) -> list[str]:
 
 def read_whole(file: Any, path: Path, bands: Sequence[int], revision: int, every_band: bool) -> Raster:
     require_size(file.width, file.height)
-    raster = _read_part(file, bands, revision, every_band, {})
+    raster = _read_part(file, bands, revision, every_band, None)
     if file.driver == "GTiff" and (steps := _UPRIGHT.get(_orientation(path))):
         mirror, turns = steps
         return raster._replace(values=np.rot90(raster.values[:, ::-1] if mirror else raster.values, turns))
     return raster
 
 
-def read_window(file: Any, bands: Sequence[int], revision: int, every_band: bool, **part: Any) -> Raster:
-    """A `window` of a scene that rasterio has open, or all of it in a smaller `out_shape`, with where it has data."""
-    raster = _read_part(file, bands, revision, every_band, part)
-    valid = file.read_masks(list(raster.shown or [1]), **part).any(axis=0)
+def read_window(file: Any, bands: Sequence[int], revision: int, every_band: bool, window: Any) -> Raster:
+    """Part of a scene that rasterio has open, with where it has data."""
+    raster = _read_part(file, bands, revision, every_band, window)
+    valid = file.read_masks(list(raster.shown or [1]), window=window).any(axis=0)
     if any(flag.name == "alpha" for flag in file.mask_flag_enums[0]):
         # GDAL takes a fourth band for opacity, but it is as often near infrared, which is 0 over water.
         black, white = ((raster.values == level).all(axis=-1) for level in (0, np.iinfo(file.dtypes[0]).max))
@@ -100,21 +100,21 @@ def _is_fill(raster: Raster) -> Any:
     return (is_zero & (is_telling or is_zero.all())) | np.isin(raster.values, USUAL_FILL_VALUES).all(axis=-1)
 
 
-def _read_part(file: Any, bands: Sequence[int], revision: int, every_band: bool, part: Mapping[str, Any]) -> Raster:
+def _read_part(file: Any, bands: Sequence[int], revision: int, every_band: bool, window: Any) -> Raster:
     require(file.count, "it holds several data sets; save the bands that you need as one GeoTIFF")
     bits = int(file.tags(1, ns="IMAGE_STRUCTURE").get("NBITS", 8))
     inverted = file.tags(ns="IMAGE_STRUCTURE").get("MINISWHITE") == "YES"  # GDAL also makes up a palette for these
     shown: tuple[int, ...] = ()
     if pages := _channel_pages(file):
-        values = np.dstack([_read_page(pages[band], part) for band in choose_bands(bands, len(pages))])
+        values = np.dstack([_read_page(pages[band], window) for band in choose_bands(bands, len(pages))])
     elif file.colorinterp[0].name == "palette" and not inverted:
         palette = np.array(list(file.colormap(1).values()), np.uint8)[:, choose_bands(bands, 4, (0, 1, 2))]
-        return Raster(palette[_read(file, [1], part)[..., 0]])
+        return Raster(palette[_read(file, [1], window)[..., 0]])
     else:
         shown = tuple(band + 1 for band in choose_bands(bands, file.count, _colour_bands(file, revision)))
-        values = _read(file, list(shown), part)
+        values = _read(file, list(shown), window)
     require(values.dtype.kind != "c", "its values are complex numbers; save their magnitude")
-    every = _with_nan(file, _read(file, list(file.indexes), part)) if every_band and file.count > 3 else None
+    every = _with_nan(file, _read(file, list(file.indexes), window)) if every_band and file.count > 3 else None
     values = _with_nan(file, values)
     first = shown[0] - 1 if shown else 0
     units = () if (stated := (file.scales[first], file.offsets[first])) == (1, 0) else stated
@@ -126,14 +126,14 @@ def _with_nan(file: Any, values: NDArray[Any]) -> NDArray[Any]:
     return np.where(values == file.nodata, np.float32("nan"), values) if is_tagged else values
 
 
-def _read(file: Any, numbers: list[int], part: Mapping[str, Any]) -> NDArray[Any]:
+def _read(file: Any, numbers: list[int], window: Any) -> NDArray[Any]:
     if file.driver == "ENVI" and file.tags(ns="ENVI").get("file_compression") != "1":  # GDAL would pad it with zeros
         size = file.width * file.height * file.count * np.dtype(file.dtypes[0]).itemsize
         require(Path(file.name).stat().st_size >= size, "it is truncated")
     if len({file.dtypes[number - 1] for number in numbers}) > 1:  # as in a VRT; rasterio reads one type at a time
-        return np.dstack([_read(file, [number], part) for number in numbers])
+        return np.dstack([_read(file, [number], window) for number in numbers])
     try:
-        return np.moveaxis(file.read(numbers, **part), 0, -1)
+        return np.moveaxis(file.read(numbers, window=window), 0, -1)
     except rasterio.RasterioIOError as error:
         fault = (
             "a file that it refers to is missing or damaged" if file.driver == "VRT" else "it is truncated or damaged"
@@ -141,9 +141,9 @@ def _read(file: Any, numbers: list[int], part: Mapping[str, Any]) -> NDArray[Any
         raise DomainClipError(f"{fault}: {error.__cause__}") from error
 
 
-def _read_page(name: str, part: Mapping[str, Any]) -> NDArray[Any]:
+def _read_page(name: str, window: Any) -> NDArray[Any]:
     with _Pixels(name) as page:
-        return _read(page, [1], part)
+        return _read(page, [1], window)
 
 
 def _colour_bands(file: Any, revision: int) -> list[int]:

@@ -165,7 +165,7 @@ def _spread(points: NDArray[np.float64], start: NDArray[np.float64]) -> NDArray[
 def _read(scene: Scene, centre: NDArray[np.float64], side: int, reader: ImageReader) -> SceneWindow | None:
     """The window around a place. None if the scene has no data at that place."""
     window = scene.window_around(centre[0], centre[1], side)
-    raster = reader.read_window(scene.file, every_band=True, window=window)
+    raster = reader.read_window(scene.file, window, every_band=True)
     column, row = np.minimum(centre - window.flatten()[:2], (window.width - 1, window.height - 1)).astype(int)
     if not raster.valid[row, column]:
         return None

@@ -115,7 +115,7 @@ class Grid:
 
         def pictures() -> Iterator[Image.Image]:
             for number in progress(range(first, self.count), "Mapping", "windows", self.count, first):
-                raster = model.reader.read_window(self.scene.file, window=self.window(number))
+                raster = model.reader.read_window(self.scene.file, self.window(number))
                 if raster.valid.any() and not empty_bands(raster, model.reader.other_bands):
                     waiting.append(number)
                     yield model.reader.to_image(raster, name)
@@ -131,7 +131,7 @@ class Grid:
         reader, name, verdicts = self.model.reader, str(self.scene.path), []
         count = min(self.count, range_check.MOST_SAMPLED) if reader.value_range else 0
         for number in np.random.default_rng(0).choice(self.count, count, replace=False).tolist():
-            raster = reader.read_window(self.scene.file, window=self.window(number))
+            raster = reader.read_window(self.scene.file, self.window(number))
             if raster.values[raster.valid].any() and not empty_bands(raster, reader.other_bands):
                 verdicts.append(range_check.find_outlier(reader, reader.to_image(raster, name), raster, name))
         range_check.require_some_inside(verdicts, self.model.usual_magnitudes)

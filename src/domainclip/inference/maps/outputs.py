@@ -18,7 +18,7 @@ from domainclip.inference.maps import rasters, vectors
 from domainclip.inference.maps.areas import Areas
 from domainclip.inference.maps.cells import NO_DATA, Grid, progress_folder
 from domainclip.inference.maps.colours import class_colours
-from domainclip.inference.maps.preview import draw_preview
+from domainclip.inference.maps.preview import Overview, draw_preview
 from domainclip.progress import progress
 
 if TYPE_CHECKING:
@@ -75,9 +75,9 @@ def classify(
 def _write_map(grid: Grid, records: NDArray[Any], paths: Sequence[Path], colours: NDArray[np.uint8]) -> list[Path]:
     """Write these four files, and return that of the places to label, if the scene lies on the Earth."""
     out, confidence, table, preview = paths
-    areas = _write_rasters(grid, records, out, confidence, colours)
+    areas, overview = _write_rasters(grid, records, out, confidence, colours)
     write_csv(table, areas.rows())
-    draw_preview(preview, grid, records, colours, areas.shares)
+    draw_preview(preview, grid, overview, colours, areas.shares)
     if strange := sum(int(((row["familiar"] == 0) & (row["number"] != NO_DATA)).sum()) for row in records):
         logger.warning(f"{strange:,} of {grid.count:,} cells are unlike the training images, and may be of no class.")
     if not grid.scene.pixel_size():
@@ -88,9 +88,11 @@ def _write_map(grid: Grid, records: NDArray[Any], paths: Sequence[Path], colours
     return [places]
 
 
-def _write_rasters(grid: Grid, records: NDArray[Any], out: Path, confidence: Path, colours: NDArray[np.uint8]) -> Areas:
+def _write_rasters(
+    grid: Grid, records: NDArray[Any], out: Path, confidence: Path, colours: NDArray[np.uint8]
+) -> tuple[Areas, Overview]:
     scene, model = grid.scene, grid.model
-    areas = Areas(scene, model.labels)
+    areas, overview = Areas(scene, model.labels), Overview(grid)
     with (
         rasters.creating_confidence(confidence, scene) as percents,
         rasters.creating_map(out, scene, model.labels, colours) as classes,
@@ -98,14 +100,15 @@ def _write_rasters(grid: Grid, records: NDArray[Any], out: Path, confidence: Pat
         for _, block in progress(list(classes.block_windows(1)), "Writing the map", "blocks"):
             rows, columns = (np.arange(*ends) // grid.stride for ends in block.toranges())
             cells = records[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-            valid = model.reader.read_window(scene.file, every_band=False, window=block).valid
+            raster = model.reader.read_window(scene.file, block, every_band=False)
             percent = np.where(cells["number"], np.rint(100 * cells["probability"]), rasters.NO_CONFIDENCE)
             values = (cells["number"], NO_DATA), (percent, rasters.NO_CONFIDENCE)
             numbers, shares = (
-                np.where(valid, own.astype(file.dtypes[0])[rows - rows[0]][:, columns - columns[0]], missing)
+                np.where(raster.valid, own.astype(file.dtypes[0])[rows - rows[0]][:, columns - columns[0]], missing)
                 for file, (own, missing) in zip((classes, percents), values, strict=True)
             )
             classes.write(numbers, 1, window=block)
             percents.write(shares, 1, window=block)
             areas.add(block, numbers)
-    return areas
+            overview.add(block, raster, numbers)
+    return areas, overview

@@ -9,29 +9,41 @@ import numpy as np
 from matplotlib.patches import Patch
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from numpy.typing import NDArray
+from rasterio.windows import Window
 
+from domainclip.data.decoders.raster import Raster
 from domainclip.drawing import PAGE, drawing, panels, shortened, wrapped
-from domainclip.inference.maps.cells import NO_DATA, Grid
+from domainclip.inference.maps.cells import Grid
 
 PREVIEW_SIDE, MOST_IN_LEGEND, _LEGEND_ROWS = 1000, 60, 20
 
 
-def draw_preview(
-    path: Path, grid: Grid, records: NDArray[Any], colours: NDArray[np.uint8], shares: NDArray[Any]
-) -> None:
+class Overview:
+    """Every n-th pixel of a scene and of its map. They are taken from the blocks, so that no block is read again."""
+
+    def __init__(self, grid: Grid) -> None:
+        self._reader, self._name = replace(grid.model.reader, other_bands=()), str(grid.scene.path)
+        self._step = math.ceil(max(grid.scene.file.shape) / PREVIEW_SIDE)
+        shape = [math.ceil(side / self._step) for side in grid.scene.file.shape]
+        self.picture, self.numbers = np.zeros((*shape, 3), np.uint8), np.zeros(shape, int)
+
+    def add(self, block: Window, raster: Raster, numbers: NDArray[Any]) -> None:
+        step, ranges = self._step, block.toranges()
+        taken = tuple(slice(-first % step, None, step) for first, _ in ranges)
+        place = tuple(slice(math.ceil(first / step), math.ceil(end / step)) for first, end in ranges)
+        if numbers[taken].size:
+            small = raster._replace(values=raster.values[taken], valid=raster.valid[taken])
+            self.picture[place], self.numbers[place] = (
+                np.asarray(self._reader.to_image(small, self._name)),
+                numbers[taken],
+            )
+
+
+def draw_preview(path: Path, grid: Grid, overview: Overview, colours: NDArray[np.uint8], shares: NDArray[Any]) -> None:
     scene, model = grid.scene, grid.model
     (height, width), (across, down) = scene.file.shape, scene.pixel_sides or (1, 1)
-    shape = [math.ceil(side / math.ceil(max(height, width) / PREVIEW_SIDE)) for side in (height, width)]
-    reader = replace(model.reader, other_bands=())
-    raster = reader.read_window(scene.file, out_shape=tuple(shape))
-    picture = np.array(reader.to_image(raster, str(scene.path)).convert("RGBA"))
-    cells = (
-        ((np.arange(few) + 0.5) * many / few // grid.stride).astype(int)
-        for few, many in zip(shape, (height, width), strict=True)
-    )
-    classes = colours[np.where(raster.valid, records["number"][np.ix_(*cells)], NO_DATA)]
-    picture[..., 3] = classes[..., 3]
-
+    classes = colours[overview.numbers]
+    picture = np.dstack([overview.picture, classes[..., 3]])
     shown = np.sort(np.argsort(-shares)[: min(MOST_IN_LEGEND, np.count_nonzero(shares))]).tolist()
     columns, ratio = math.ceil(len(shown) / _LEGEND_ROWS) or 1, height * down / (width * across)
     is_wide = ratio < 0.4

@@ -83,7 +83,7 @@ def _uncertain(grid: Grid, records: NDArray[Any]) -> list[int]:
         window = grid.window(number)
         if place in used or overlapping([footprint := scene.footprint(window)], taken).size:
             continue
-        valid = grid.model.reader.read_window(scene.file, window=window).valid
+        valid = grid.model.reader.read_window(scene.file, window).valid
         if valid[window.height // 2, window.width // 2] and valid.mean() > 0.5:
             chosen.append(number)
             taken.append(footprint)
