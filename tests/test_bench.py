@@ -1,10 +1,15 @@
 import json
 
+import pytest
+import torch
+
 from domainclip.benchmark import workload
 from domainclip.clip import Clip
 from domainclip.commands import bench, main
+from domainclip.encoders.encoder import DomainEncoder
 from domainclip.errors import DomainClipError
 from domainclip.precision import Precision
+from domainclip.registry import TRAINERS
 
 
 def test_the_benchmark_sets_ours_beside_the_baseline(backbone, encoder, tmp_path, monkeypatch, capsys):
@@ -23,6 +28,43 @@ def test_the_benchmark_sets_ours_beside_the_baseline(backbone, encoder, tmp_path
     dcpl = content["cases"][0]
     assert f"{dcpl['baseline']['step_seconds'] / dcpl['ours']['step_seconds']:.1f}x" in printed
     assert content["machine"]["ceiling_gflops"] > 0
+
+
+def test_prediction_is_timed_beside_open_clip(backbone, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(bench, "_in_a_process", bench._call)
+    monkeypatch.setattr("domainclip.benchmark.timing._SECONDS", 0)
+    monkeypatch.setattr("domainclip.benchmark.timing._MATRICES", [(32, 32)])
+    monkeypatch.setenv("DOMAINCLIP_CACHE", str(tmp_path))
+    narrow = ["--trainers", "Blend", "--classes", "2", "--images", "4", "--json", str(tmp_path / "bench.json")]
+    main(["bench", *narrow, "MODEL.BACKBONE.NAME", backbone])
+    ours, baseline = json.loads((tmp_path / "bench.json").read_text())["prediction"].values()
+    assert f"{ours['map'] / baseline['files']:.1f}x" in capsys.readouterr().out.splitlines()[-1]
+
+
+def test_the_check_of_a_device_passes_and_names_what_fails(backbone, encoder, tmp_path, monkeypatch):
+    def wrong_in_one_precision(own, images):
+        return logits(own, images) * (1.2 if own.options.PREC == "fp32" else 1)
+
+    logits = TRAINERS.get("CoOp").logits
+    monkeypatch.setattr(TRAINERS.get("CoOp"), "logits", wrong_in_one_precision)
+    monkeypatch.setattr(TRAINERS.get("CoCoOp"), "build", lambda _: 1 / 0)
+    monkeypatch.setenv("DOMAINCLIP_CACHE", str(tmp_path))
+    tiny = ["MODEL.BACKBONE.NAME", backbone, "TRAINER.DCPL.ENCODER", encoder, "TRAINER.DCPL.ENCODER_SIZE", "32"]
+    with pytest.raises(SystemExit, match=r"2 check\(s\) failed: CoCoOp; CoOp\."):
+        main(["check-gpu", "--cpu", "--no-bench", "--json", str(tmp_path / "check.json"), *tiny])
+    checks = {own["check"]: own for own in json.loads((tmp_path / "check.json").read_text())["checks"]}
+    assert checks.keys() > {"DCPL, resumed", "fit and a map", *(method.__name__ for method in TRAINERS)}
+    assert "ZeroDivisionError" in checks["CoCoOp"]["traceback"]
+
+
+def test_an_encoder_holds_its_features_in_one_tensor_for_a_graph(backbone, encoder):
+    network = DomainEncoder(encoder, Clip.load(backbone, Precision.choose(use_cuda=False)), None, 32)
+    images = torch.zeros(2, 3, 32, 32)
+    network.hold(images)
+    held = network(images)
+    network.hold(images.normal_())
+    assert network(images) is held
+    assert torch.equal(held, network(images.clone()))
 
 
 def test_without_a_network_the_weights_are_random(tmp_path, monkeypatch):

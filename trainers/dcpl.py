@@ -6,9 +6,9 @@ from torch.nn import functional as F
 from yacs.config import CfgNode
 
 from domainclip.encoders import rsmae
-from domainclip.encoders.encoder import load_encoder
+from domainclip.encoders.encoder import DomainEncoder, load_encoder
 from domainclip.encoders.names import OF_THE_PAPER, encoder_name, find_weights, substitution_note
-from domainclip.engine import Role, Setting
+from domainclip.engine import Batch, Role, Setting
 from domainclip.registry import TRAINERS
 
 from .cocoop import bottleneck
@@ -93,6 +93,10 @@ class DCPL(MaPLe):
         features = self.image_features(images)
         controlled = features + self.visual_net(domain) if self.visual_net else features  # eq. 6
         return self.clip.logits(self.perturb(controlled, features) if self.training else controlled, text)  # eq. 8
+
+    def before_replay(self, batch: Batch) -> None:
+        if isinstance(self.encoder, DomainEncoder):
+            self.encoder.hold(batch.images)
 
     def perturb(self, controlled: Tensor, features: Tensor) -> Tensor:
         rate = self.options.PERTURBATION_RATE

@@ -53,9 +53,9 @@ def trainer(name: str, classes: int, batch: int, images: int, settings: Mapping[
         figures["peak_gb"] = _peak_bytes(on_gpu) / 1e9
         learner.finish()
         learner.evaluate("val")
-        figures["test_images_per_second"] = images / _time(lambda: learner.evaluate("test"))
+        figures["test_images_per_second"] = images / seconds(lambda: learner.evaluate("test"))
         if not plain:
-            figures["cached_images_per_second"] = images / _time(lambda: learner.evaluate("test"))
+            figures["cached_images_per_second"] = images / seconds(lambda: learner.evaluate("test"))
     return figures
 
 
@@ -74,7 +74,7 @@ def machine(settings: Mapping[str, str]) -> Any:
     tower_rate = None
     if tower.standard:
         images = torch.randn(256 if precision.device.type == "cuda" else 16, 3, *tower.size, device=precision.device)
-        tokens, width = tower.family.prefix + tower.family.patches, tower.width
+        tokens, width = tower.length, tower.width
         block = 24 * tokens * width**2 + 4 * tokens**2 * width
         # Where one token is pooled, the last block computes little more than the keys and values.
         last = 6 * tokens * width**2 if tower.family.pools_first_token else block
@@ -103,11 +103,11 @@ def _repeat(work: Callable[[], object], warm_up: int = 1, share: float = 1) -> l
         work()
     times: list[float] = []
     while len(times) < _LEAST_REPEATS or (sum(times) < share * _SECONDS and len(times) < 200):
-        times.append(_time(work))
+        times.append(seconds(work))
     return times
 
 
-def _time(work: Callable[[], object]) -> float:
+def seconds(work: Callable[[], object]) -> float:
     def now() -> float:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()

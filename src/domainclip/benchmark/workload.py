@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import open_clip
+import rasterio
 import timm
+from numpy.typing import NDArray
 from PIL import Image
 from safetensors.torch import save_file
 from timm.models._hub import save_for_hf
@@ -68,3 +70,10 @@ def noise_split(folder: Path, classes: int, shots: int, warm_up: int, test: int)
             parts[part].append(Sample(str(path), number % classes))
     names, digests = class_names(classes), {sample.path: sample.path for part in parts for sample in part}
     return Split(names, names, parts[0], parts[1], parts[2], "", folder, digests)
+
+
+def write_scene(path: Path, picture: NDArray[np.uint8]) -> None:
+    """Save [height, width, 3] as a GeoTIFF with pixels of 10 m."""
+    bands, place = picture.transpose(2, 0, 1), ("EPSG:32633", rasterio.Affine(10, 0, 500_000, 0, -10, 5_000_000))
+    with rasterio.open(path, "w", "GTiff", *bands.shape[::-1], *place, bands.dtype) as file:
+        file.write(bands)

@@ -130,11 +130,12 @@ class ImageTower(Tower[ImageFamily]):
 
     def passes(self, images: Tensor) -> Sequence[Tensor]:
         """Split a batch into parts of the size that runs fastest on this device."""
-        tokens = self._length if self.standard else math.prod(self.size) // _USUAL_PATCH**2
+        tokens = self.length if self.standard else math.prod(self.size) // _USUAL_PATCH**2
         return images.split(self.precision.items_per_pass(max(1, tokens)))
 
     @property
-    def _length(self) -> int:
+    def length(self) -> int:
+        """The number of an image's tokens, without any prompt."""
         return self.family.prefix + self.family.patches
 
     def _run(
@@ -153,10 +154,10 @@ class ImageTower(Tower[ImageFamily]):
             if prompt is not None:
                 stream = self._with_prompt(stream, prompt)
             stream = block(stream, added, read=_first_token if first_token_only and block is self.blocks[-1] else None)
-            yield stream[:, : self._length]
+            yield stream[:, : self.length]
 
     def _with_prompt(self, stream: Tensor, prompt: Tensor) -> Tensor:
-        return torch.cat([stream[:, : self._length], prompt.expand(len(stream), -1, -1)], dim=1)
+        return torch.cat([stream[:, : self.length], prompt.expand(len(stream), -1, -1)], dim=1)
 
     def _embed(self, images: Tensor) -> Tensor:
         # A convolution whose stride is its kernel is one matrix product, which is faster on every device.

@@ -19,6 +19,7 @@ COMMANDS = {
     "sweep": "do the runs behind a table or a figure, on one GPU, several, or Slurm",
     "report": "make a table or a figure from finished runs",
     "bench": "time the trainers beside the published formulation",
+    "check-gpu": "check a GPU's results against the CPU's, and time it",
     "download": "download data sets ahead of their first use",
 }
 
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, summary in COMMANDS.items():
         # These modules import torch only inside `run`, so that --help answers at once.
-        module = importlib.import_module(f"{__name__}.{name}")
+        module = importlib.import_module(f"{__name__}.{name.replace('-', '_')}")
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         module.add_arguments(subparser)
         subparser.set_defaults(run=module.run)

@@ -19,6 +19,7 @@ FORMAT = 1
 # Trainer, classes, batch.
 CASES = (("DCPL", 11, 4), ("DCPL", 46, 4), ("CoCoOp", 46, 4), ("MaPLe", 46, 4), ("OTAT", 45, 64))
 _HEADER = ("trainer", "classes", "batch", "", "step (s)", "test (images/s)", "features cached", "peak (GB)")
+_PREDICTION_HEADER = ("fit's default model", "", "predict (images/s)", "map (windows/s)")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,14 +34,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.json:
+        require_replaceable(args.json)
+    record = measure(args)
+    if args.json:
+        write_json(args.json, record)
+    require(all(case["ours"] for case in record["cases"]), "A measurement ran out of memory.")
+
+
+def measure(args: argparse.Namespace) -> dict[str, Any]:
+    """Print the tables, and return their figures."""
     from tabulate import tabulate
 
     from domainclip.progress import progress
 
     require(min(args.classes or [2]) >= 2, "--classes must be at least 2.")
     require(args.batch >= 0 and args.images >= 0, "--batch and --images must not be negative.")
-    if args.json:
-        require_replaceable(args.json)
     listed = [(name, 46, 0) for name in args.trainers] if args.trainers else CASES
     chosen = ((name, count, args.batch or batch) for name, own, batch in listed for count in args.classes or [own])
     cases, given = list(dict.fromkeys(chosen)), train.pairs(args.overrides)
@@ -53,14 +62,30 @@ def run(args: argparse.Namespace) -> None:
         results: dict[tuple[str, int, int], dict[str, Any]] = {case: {} for case in cases}
         for case, kind in progress(list(product(cases, kinds)), "Measuring", "cases"):
             results[case][kind] = _in_a_process("timing.trainer", *case, args.images, settings, kind == "baseline")
+        # Named trainers ask for themselves alone, and the prediction is Blend's.
+        prediction = {
+            kind: _in_a_process(
+                "prediction.images_per_second", args.images, given, args.random_weights, kind == "baseline"
+            )
+            for kind in (kinds if "Blend" in trainers or not args.trainers else ())
+        }
     machine["weights"] = "random" if "MODEL.BACKBONE.WEIGHTS" in random else "pretrained"
     print(_about(machine))
     rows = [row for case, figures in results.items() for row in _rows(case, figures)]
     print(tabulate(rows, _HEADER, disable_numparse=True))
-    if args.json:
-        records = [{"trainer": name, "classes": count, **figures} for (name, count, _), figures in results.items()]
-        write_json(args.json, {"format": FORMAT, "machine": machine, "settings": given, "cases": records})
-    require(all(figures["ours"] for figures in results.values()), "A measurement ran out of memory.")
+    if prediction and all(prediction.values()):
+        print(f"\n{tabulate(_prediction_rows(prediction), _PREDICTION_HEADER, disable_numparse=True)}")
+    records = [{"trainer": name, "classes": count, **figures} for (name, count, _), figures in results.items()]
+    return {"format": FORMAT, "machine": machine, "settings": given, "cases": records, "prediction": prediction}
+
+
+def _prediction_rows(figures: Mapping[str, Any]) -> list[list[str]]:
+    ours, baseline = figures["ours"], figures.get("baseline")
+    rows = [[ours["backbone"], kind, *(_number(own[key]) for key in ("files", "map"))] for kind, own in figures.items()]
+    gains = (
+        [["", "speed-up", *(f"{ours[key] / baseline['files']:.1f}x" for key in ("files", "map"))]] if baseline else []
+    )
+    return [*rows, *gains]
 
 
 def _in_a_process(function: str, *arguments: object) -> Any:

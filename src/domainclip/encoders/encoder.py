@@ -9,6 +9,7 @@ import torch
 from timm.layers import Attention, Mlp
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from domainclip.clip import Clip
 from domainclip.data.download import fetch_file
@@ -47,10 +48,19 @@ class DomainEncoder:
         if not clip.plain:
             _speed_up(self._model, clip.precision)
         self._cached = clip.cached(self._features, self.fingerprint)
+        self._held = WeakTensorKeyDictionary()
 
     def __call__(self, images: Tensor) -> Tensor:
         """The feature R of each image, [batch, width] in float32."""
-        return self._cached(images)
+        return self._held[images] if images in self._held else self._cached(images)
+
+    def hold(self, images: Tensor) -> None:
+        """Compute the features of a CUDA graph's input outside the graph, into the tensor that the graph reads.
+
+        timm's SAM indexes with a tensor on the CPU, which cannot be captured.
+        """
+        features = self._features(images)
+        self._held.setdefault(images, features).copy_(features)
 
     @torch.no_grad()
     def _features(self, images: Tensor) -> Tensor:

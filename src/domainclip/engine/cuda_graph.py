@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from domainclip.data.batches import Batch
+from domainclip.engine.trainer import Trainer
 
 Gradients = tuple[Mapping[str, Tensor], Sequence[Tensor | None]]
 """The terms of the loss, and a gradient for each parameter."""
@@ -25,7 +26,7 @@ class _Captured(NamedTuple):
 class Graphed:
     """Runs `differentiate` as a CUDA graph, which is captured once for each batch size."""
 
-    def __init__(self, differentiate: Callable[[Batch], Gradients], trainer: nn.Module) -> None:
+    def __init__(self, differentiate: Callable[[Batch], Gradients], trainer: Trainer) -> None:
         self._differentiate, self._trainer = differentiate, trainer
         self._steps: Counter[int] = Counter()
         self._captured: dict[int, _Captured] = {}
@@ -45,12 +46,14 @@ class Graphed:
         graph, inputs, (terms, gradients), attributes = self._captured[size]
         for fixed, latest in zip(inputs, batch, strict=True):
             fixed.copy_(latest)
+        self._trainer.before_replay(inputs)
         graph.replay()
         vars(self._trainer).update(attributes)
         return {name: term.clone() for name, term in terms.items()}, gradients
 
     def _capture(self, batch: Batch) -> _Captured:
         graph, inputs, before = torch.cuda.CUDAGraph(), Batch(*map(torch.clone, batch)), dict(vars(self._trainer))
+        self._trainer.before_replay(inputs)
         # The loader's thread goes on pinning memory meanwhile.
         with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
             result = self._differentiate(inputs)

@@ -204,6 +204,9 @@ class Trainer(nn.Module):
         """The loss, or named terms to log, of which "loss" is minimised."""
         return F.cross_entropy(self.logits(batch.images), batch.labels)
 
+    def before_replay(self, batch: Batch) -> None:
+        """With TRAIN.CUDA_GRAPH, compute here what a graph cannot hold, into tensors that `loss` then only reads."""
+
     def after_step(self, batch: Batch) -> None:
         """Called without gradients after each update."""
 
