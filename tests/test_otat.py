@@ -204,7 +204,7 @@ def test_episodes_report_an_interval(name, episodes, tmp_path):
     folder = episodes(name, tmp_path / "a")
     result = results(folder)
     rows = [line.split(",") for line in (folder / "predictions.csv").read_text().splitlines()[1:]]
-    accuracies = 100 * torch.tensor([float(label == predicted) for _, label, predicted, _ in rows]).view(10, 6).mean(1)
+    accuracies = 100 * torch.tensor([float(label == predicted) for _, label, predicted, *_ in rows]).view(10, 6).mean(1)
     assert result["accuracy"] == pytest.approx(accuracies.mean().item())
     assert result["interval_95"] == pytest.approx(1.96 * accuracies.std().item() / math.sqrt(10), abs=1e-4)
     assert (list(result["per_class_accuracy"]), result["shots"]["most"]) == (["sand", "snow"], 2)

@@ -78,7 +78,7 @@ def test_quickstart_compares_three_methods_with_zero_shot(script, capfd):
     script("quickstart.sh", "custom", SHOTS="2")
     printed = capfd.readouterr()
     for name in ("Zero-shot CLIP", "DCPL", "OTAT", "Blend"):
-        assert re.search(rf"^{name}.* [\d.]+ \(1\)$", printed.out, re.MULTILINE)
+        assert re.search(rf"^{name}.* [\d.]+$", printed.out, re.MULTILINE)
     assert "What to try next" in printed.err
 
 

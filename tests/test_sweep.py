@@ -176,7 +176,7 @@ def test_slurm_gets_one_array(tmp_path, data_root, backbone, monkeypatch, capsys
     ("words", "message"),
     [
         (["dcpl/table9"], "no config file dcpl/table9. Shipped in configs/grids: baselines, .*dcpl/figure3"),
-        (["dcpl/table5", "--methods", "CoOp"], "names 'CoOp', but the rows are: Baseline, "),
+        (["dcpl/table5", "--methods", "Cop"], "names 'Cop', which is no trainer, and the rows are: Baseline, "),
         (["dcpl/table5", "--datasets", "umc"], "no config file umc"),
         (["dcpl/table5", "OPTIM.RL", "1"], "no setting 'OPTIM.RL'"),
         (["dcpl/table5", "TRAINER.OTAT.XI", "1"], "No method of this sweep has"),

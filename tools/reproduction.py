@@ -163,7 +163,8 @@ def claims() -> str:
             "",
             "Its accuracy on 5-way episodes",
             "Not reached",
-            f"{ucm('5-way 1-shot', 'OTAT (5-way)')} on UCM at 1 shot, and only with support prototypes added",
+            f"UCM at 1 shot, with support prototypes added: {ucm('5-way 1-shot', 'OTAT (5-way)')}, and "
+            f"{ucm('5-way 1-shot', 'OTAT (5-way; 12V-12T)')} with adapters in every block",
         ],
         [
             "",

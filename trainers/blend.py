@@ -108,9 +108,8 @@ class Blend(Trainer):
         if self.mean.any():  # until it is fitted, the domain is not known
             self.facts["domain"] = name
         if self.descriptions:
-            self.facts["described"] = (
-                f"{sum(name_key(own) in self.descriptions for own in classes)} of {len(classes)} classes"
-            )
+            count = sum(name_key(own) in self.descriptions for own in classes)
+            self.facts["described"] = f"{count} of {len(classes)} classes"
 
     @cached_in_eval
     def head(self) -> Head:

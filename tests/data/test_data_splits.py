@@ -136,8 +136,8 @@ class TestIndex:
     def reads(self, monkeypatch, tmp_path):
         monkeypatch.setenv("DOMAINCLIP_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr(digests, "SETTLING_NS", -(10**9))
-        reads, digest = [], digests._digest
-        monkeypatch.setattr(digests, "_digest", lambda path: reads.append(path) or digest(path))
+        reads, digest = [], digests.file_digest
+        monkeypatch.setattr(digests, "file_digest", lambda path: reads.append(path) or digest(path))
         return reads
 
     def test_only_a_changed_file_is_read_again_even_with_its_old_size_and_time(self, folder, reads):

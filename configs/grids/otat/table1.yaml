@@ -6,6 +6,7 @@ seeds: [1, 2, 3]
 figure: shots
 methods:
   OTAT (5-way): {trainer: OTAT, config: OTAT/vit_b16_5way, protocol: episodes, shots: [1, 5]}
+  OTAT (5-way; 12V-12T): {trainer: OTAT, config: OTAT/vit_b16_5way_all_blocks, protocol: episodes, shots: [1]}
   Zero-shot: {trainer: ZeroshotCLIP, config: ZeroshotCLIP/vit_b16, shots: [1]}
   Full fine-tuning: {trainer: FullFineTuning}
   Linear probe: {trainer: LinearProbe}

@@ -1,4 +1,5 @@
 # Ours: the OTAT paper gives no settings for this row. The batch and the epochs are those of its own method.
+# The learning rate was chosen on validation images.
 DATALOADER:
   TRAIN_X:
     BATCH_SIZE: 64
@@ -13,7 +14,7 @@ INPUT:
 
 OPTIM:
   NAME: "adamw"
-  LR: 1e-5
+  LR: 2e-6
   WEIGHT_DECAY: 0.1
   DECAY_VECTORS: False
   MAX_EPOCH: 50

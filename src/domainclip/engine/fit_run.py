@@ -41,8 +41,10 @@ class FitRun(Run):
     def end(self) -> None:
         super().end()  # from here on, a failure loses no training
         self._out_of_fold, self._fold_count = self._cross_validate()
-        is_given = self.learner.split.parts_are_given
-        spare = self._held_out() if not is_given else () if self._fold_count else self.guard.scored("val").samples
+        if not self.learner.split.parts_are_given:
+            spare = self._held_out()
+        else:
+            spare = () if self._fold_count else self.guard.scored("val").samples
         logits, embeddings = self.learner.logits_and_embeddings(spare)
         self._spare = _Unseen(list(spare), logits)
         self.trust = Trust(self._temperature(self._out_of_fold.joined(self._spare)), *self._familiar(embeddings))
