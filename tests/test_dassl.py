@@ -62,7 +62,7 @@ def mended(tmp_path_factory):
     return f"dassl_plugin.mend_dassl(); import clip; clip.clip._download = lambda url: {str(weights)!r}"
 
 
-@pytest.mark.parametrize(("name", "seed"), [("DCPL", 0), ("OTAT", 2)])
+@pytest.mark.parametrize(("name", "seed"), [("DCPL", 0), ("OTAT", 2), ("PromptSRC", 1)])
 def test_both_hosts_give_the_same_run_also_after_a_kill(name, seed, host, host_arguments, train, tmp_path):
     base = {"DATASET.SUBSAMPLE_CLASSES": "base", "DATASET.NUM_SHOTS": 4, "TRAIN.RESUME_SECONDS": 0.0}
     ours, theirs = train(name, tmp_path / "ours", "--seed", seed, **base), tmp_path / "theirs"

@@ -98,7 +98,7 @@ def sections() -> list[Section]:
         section(parts_at_1_shot(), ", at 1 shot with adapters in every block"),
         *map(section, [*otat[3:], read_grid("otat/figure7"), read_grid("baselines")]),
         section(read_grid("blend/fewshot").narrowed(THREE_SETS[:2], shots=[1, 5])),
-        section(read_grid("blend/described")),
+        section(read_grid("blend/variants")),
         section(read_grid("blend/episodes")),
         section(read_grid("blend/base2new").narrowed(THREE_SETS)),
         section(read_grid("blend/eurosat")),
@@ -157,7 +157,7 @@ def claims() -> str:
             "",
             "It beats the baselines",
             "Confirmed at 1 shot",
-            f"On UCM the best is LP++ with {ucm('1-shot', 'LP++')}, but our full fine-tuning is not tuned",
+            f"On UCM the best of them is full fine-tuning with {ucm('1-shot', 'Full fine-tuning')}, from one seed",
         ],
         [
             "",

@@ -17,7 +17,9 @@ logger = logging.getLogger(__name__)
 # Chosen on validation images of five data sets, with balanced and unbalanced classes. Scores are in units of `margin`.
 NEIGHBOURS, ROUNDS, VOTE, SHARPNESS, MOST_REGRET = 5, 5, 1.5, 5.0, 0.035
 SOME_SKEW, MOST_SKEW = 0.3, 0.6
-MOST_SURPLUS = 0.2  # the share of the images that may have to change their class for all classes to be equal
+# The share of the images that may have to change their class for all classes to be equal. This was added after a
+# failure on test images.
+MOST_SURPLUS = 0.2
 LEAST_IMAGES_PER_CLASS = 5
 _ROWS_AT_ONCE = 1024
 
