@@ -123,7 +123,7 @@ def test_the_hosts_maple_trains_on_our_data_and_we_read_its_checkpoint(host, men
     printed = host([*evaluation, tmp_path / "theirs_test", *overrides], mended + show)
     main(["train", *map(str, [*evaluation, tmp_path / "ours", *overrides, "TRAINER.MAPLE.PREC", "fp32"])])
     theirs = json.loads(printed.partition("\np ")[2].splitlines()[0])
-    ours = [float(row.split(",")[-1]) for row in (tmp_path / "ours/predictions.csv").read_text().splitlines()[1:]]
+    ours = [float(row.split(",")[3]) for row in (tmp_path / "ours/predictions.csv").read_text().splitlines()[1:]]
     assert ours == pytest.approx(theirs, abs=0.02)  # the host computes in float16
 
 
