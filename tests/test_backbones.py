@@ -62,8 +62,10 @@ def test_a_named_backbone_takes_its_file_and_says_what_it_has_seen(backbone, shr
     asked = []
     monkeypatch.setitem(BACKBONES, "Seen", Backbone("ViT-B-32-quickgelu", "a/b", "MIT", "c.pt", seen=("Custom",)))
     monkeypatch.setattr(loading, "download_pretrained_from_hf", lambda *a: asked.append(a) or weights_of(backbone))
+    content = Path(weights_of(backbone)).read_bytes()
     named, local = train("CoOp", tmp_path / "named", "--backbone", "Seen"), train("CoOp", tmp_path / "local")
     assert asked == [("a/b", "c.pt")]
+    assert Path(weights_of(backbone)).read_bytes() == content  # it stays mapped, and the towers rescale some matrices
     assert (named / "predictions.csv").read_text() == (local / "predictions.csv").read_text()
     assert "Seen was pretrained on images of Custom" in (named / "log.txt").read_text()
 

@@ -30,15 +30,18 @@ def test_the_benchmark_sets_ours_beside_the_baseline(backbone, encoder, tmp_path
     assert content["machine"]["ceiling_gflops"] > 0
 
 
-def test_prediction_is_timed_beside_open_clip(backbone, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("images", ["noise", "custom"])
+def test_prediction_is_timed_beside_open_clip(images, backbone, data_root, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(bench, "_in_a_process", bench._call)
     monkeypatch.setattr("domainclip.benchmark.timing._SECONDS", 0)
     monkeypatch.setattr("domainclip.benchmark.timing._MATRICES", [(32, 32)])
     monkeypatch.setenv("DOMAINCLIP_CACHE", str(tmp_path))
     narrow = ["--trainers", "Blend", "--classes", "2", "--images", "4", "--json", str(tmp_path / "bench.json")]
-    main(["bench", *narrow, "MODEL.BACKBONE.NAME", backbone])
-    ours, baseline = json.loads((tmp_path / "bench.json").read_text())["prediction"].values()
-    assert f"{ours['map'] / baseline['files']:.1f}x" in capsys.readouterr().out.splitlines()[-1]
+    data = ["--data", str(data_root / "custom")] if images == "custom" else []
+    main(["bench", *narrow, *data, "MODEL.BACKBONE.NAME", backbone])
+    figures = json.loads((tmp_path / "bench.json").read_text())["prediction"]
+    assert figures["images"] == images
+    assert f"{figures['map'] / figures['baseline']:.1f}x" in capsys.readouterr().out.splitlines()[-1]
 
 
 def test_the_check_of_a_device_passes_and_names_what_fails(backbone, encoder, tmp_path, monkeypatch):

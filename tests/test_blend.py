@@ -15,6 +15,7 @@ from domainclip.commands import main
 from domainclip.engine.building import build_trainer
 from domainclip.engine.spec import RunSpec
 from domainclip.errors import DomainClipError
+from domainclip.precision import Precision
 from domainclip.trainers.blend_parts import DOMAINS, STATISTICS, View, ridge_regression
 
 
@@ -38,7 +39,7 @@ def blend_of(recipe, backbone, classes="abc"):
 @pytest.mark.parametrize("shots", [2, 50])  # fewer and more rows than inputs
 def test_the_scores_are_the_formula(recipe, domain, groups, ridge, weights, standardises, shots, backbone):
     blend, random = blend_of(recipe, backbone), np.random.default_rng(0)
-    ends, labels = np.cumsum(blend.widths), np.arange(3 * shots) % 3
+    ends, labels = np.cumsum(blend.describer.widths), np.arange(3 * shots) % 3
     train, test = (random.normal(1, random.uniform(0.1, 2, ends[-1]), (rows, ends[-1])) for rows in (6 * shots, 5))
     text = unit(random.normal(size=(3, 32)))
 
@@ -53,7 +54,7 @@ def test_the_scores_are_the_formula(recipe, domain, groups, ridge, weights, stan
     (x, prior), (x_test, prior_test) = inputs_and_prior(train), inputs_and_prior(test)
     regression = Ridge(alpha=2 * ridge, fit_intercept=False).fit(x, np.eye(3)[np.tile(labels, 2)] - prior)
     described, queries, text_features = (torch.tensor(own).float() for own in (train, test, text))
-    described, queries = (blend.used_in(DOMAINS[domain], own) for own in (described, queries))
+    described, queries = (blend.describer.used_in(DOMAINS[domain], own) for own in (described, queries))
     head = blend.fit_head(described.unflatten(0, (2, -1)), torch.tensor(labels), text_features, DOMAINS[domain])
     scores = blend.scores(head, *head.scaling(queries)).numpy()
     assert scores == pytest.approx(prior_test + regression.predict(x_test), abs=2e-3)
@@ -71,7 +72,7 @@ def test_balanced_classes_count_equally(backbone):
     torch.manual_seed(0)
     blend, domain = blend_of("Blend/siglip2", backbone), DOMAINS["other"]
     blend.options.RIDGE, text = 1e4, torch.zeros(2, 32)  # the fit is then in proportion to each class's weight
-    described = torch.randn(1, 10, sum(blend.widths_in(domain)))
+    described = torch.randn(1, 10, sum(blend.describer.widths_in(domain)))
     bias = blend.fit_head(described, torch.tensor([0] * 9 + [1]), text, domain).weight[-1]
     assert bias.tolist() == pytest.approx([(5 - 10 * 0.2 / 2) / 1e4] * 2, rel=0.01)
 
@@ -95,7 +96,7 @@ def test_a_description_is_the_feature_and_the_chosen_blocks(backbone):
     features, outputs = blend.clip.image.with_block_outputs(images)
     means = [torch.layer_norm(outputs[block - 1][:, 1:], [24]).mean(dim=1) for block in (3, 4, 6, 7)]  # of 9
     expected = np.hstack([unit(own.numpy()) for own in (features, *means)])
-    assert blend.describe(images, View())[:, : 32 + 4 * 24].numpy() == pytest.approx(expected, abs=1e-5)
+    assert blend.describer[View()](images)[:, : 32 + 4 * 24].numpy() == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_prediction_needs_the_text_tower_only_for_other_classes(any_backbone, data_root, tmp_path, monkeypatch):
@@ -115,6 +116,17 @@ def test_fit_defaults_to_siglip_for_blend_alone(data_root, monkeypatch):
     monkeypatch.setattr(backbone_module, "load_backbone", name_only)
     coop = {"TRAINER.NAME": "CoOp"}
     for given, expected in (({}, "SigLIP2"), ({"trainer": "CoOp"}, "ViT-B/16"), ({"settings": coop}, "ViT-B/16")):
+        with pytest.raises(DomainClipError, match=f"^{expected}$"):
+            domainclip.fit(data_root / "custom", **given)
+
+
+def test_fit_takes_integers_only_with_the_default_weights(data_root, monkeypatch):
+    def precision_only(asked, *_):
+        raise DomainClipError(asked)
+
+    monkeypatch.setattr(Precision, "choose", precision_only)
+    tuned = {"settings": {"MODEL.BACKBONE.WEIGHTS": "tuned.pt"}}
+    for given, expected in (({}, "int8"), ({"backbone": "ViT-L/14"}, "auto"), (tuned, "auto")):
         with pytest.raises(DomainClipError, match=f"^{expected}$"):
             domainclip.fit(data_root / "custom", **given)
 

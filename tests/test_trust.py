@@ -47,9 +47,9 @@ def fit(backbone, tmp_path):
 @pytest.fixture
 def passes(monkeypatch):
     """The sizes of the batches that go through the image tower."""
-    sizes, run = [], ImageTower._run
+    sizes, run = [], ImageTower.first_stream
     monkeypatch.setattr(
-        ImageTower, "_run", lambda own, images, *more: sizes.append(len(images)) or run(own, images, *more)
+        ImageTower, "first_stream", lambda own, images, *more: sizes.append(len(images)) or run(own, images, *more)
     )
     return sizes
 

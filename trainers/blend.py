@@ -3,9 +3,8 @@
 It has a closed form, so there are no training steps and nothing to choose on validation images.
 """
 
-from collections.abc import Iterable, Sequence
-from fractions import Fraction
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -14,14 +13,19 @@ from torch import Tensor
 from torch.nn import functional as F
 from yacs.config import CfgNode
 
+from domainclip import precision
+from domainclip.data.folds import spread_over_classes
 from domainclip.data.names import name_key
 from domainclip.engine import Episode, Images, Setting, Trainer, TrainingData, cached_in_eval, takes_files
+from domainclip.engine.scoring import redivided
 from domainclip.errors import require
-from domainclip.features import ImageFiles
+from domainclip.features import ImageFiles, selected
 from domainclip.registry import TRAINERS
 from domainclip.transductive import margin, refine
 
-from .blend_parts import DOMAINS, STATISTICS, VIEWS, Domain, Scaling, View, ridge_regression
+from .blend_describer import Describer
+from .blend_exits import DOUBT, MOST_IMAGES, Exits, Readings, fitted_limits, lead
+from .blend_parts import DOMAINS, VIEWS, Domain, Scaling, View, ridge_regression
 
 PSEUDO_LABEL_SHARPNESS = 4.0
 
@@ -62,10 +66,21 @@ class Blend(Trainer):
         "PROBABILITY_WEIGHT": Setting(0.15, "The weight of the zero-shot probabilities in the first score."),
         "UNLABELLED_WEIGHT": Setting(0.5, "The weight of an unlabelled image, where a labelled one has 1.", above=0),
         "TEST_VIEWS": Setting(2, "Views per prediction. 1 is twice as fast.", at_least=1, below=3, free_at_test=True),
+        "EARLY_EXIT": Setting(
+            False,
+            "Stop at an earlier depth that is sure of an image, and take the second view only in doubt.",
+            free_at_test=True,
+        ),
+        "PREC": Setting(
+            "auto",
+            "The precision of the frozen layers. `int8` is `auto` unless the device is a CPU with VNNI.",
+            choices=(*precision.CHOICES, "int8"),
+            free_at_test=True,
+        ),
     }
     recipe = "Blend/vit_b16"
     learns_from_unlabelled = True
-    added_buffers = ("text", "deviation", "whitening")
+    added_buffers = ("text", "deviation", "whitening", "exit_weight", "exit_references", "exit_limits")
 
     domain_number: Tensor
     text: Tensor
@@ -73,6 +88,9 @@ class Blend(Trainer):
     deviation: Tensor
     whitening: Tensor
     weight: Tensor
+    exit_weight: Tensor
+    exit_references: Tensor
+    exit_limits: Tensor
 
     @classmethod
     def settle(cls, cfg: CfgNode) -> None:
@@ -88,20 +106,19 @@ class Blend(Trainer):
         return cls.options_in(cfg).BAND_WEIGHT > 0
 
     def build(self) -> None:
-        self.depths = [Fraction(twelfths, 12) for twelfths in self.options.DEPTHS]
-        self.statistics = list(STATISTICS) if self.options.STATISTICS == "by_domain" else ["mean"]
-        self.widths = [self.clip.embed_dim, *self.clip.image.widths_at(self.depths) * len(self.statistics)]
+        self.describer = Describer(self.clip, self.options.DEPTHS, self.options.STATISTICS == "by_domain")
         self.fitted_classes = self.classes
         pairs = (entry.partition("=") for entry in self.options.DESCRIPTIONS)
         self.descriptions = {name_key(name): text.strip() for name, _, text in pairs}
-        self.extractors = {view: self.clip.cached_in_passes(partial(self.describe, view=view)) for view in VIEWS}
         self.register_buffer("domain_number", torch.zeros(()))
         self.register_buffer("text", torch.empty(0))  # saved, so that a prediction needs no text tower
-        inputs = sum(self.widths_in(DOMAINS["overhead"]))
+        inputs = sum(self.describer.widths_in(DOMAINS["overhead"]))
         self.register_buffer("mean", torch.zeros(inputs))
         self.register_buffer("deviation", torch.ones(inputs))
         self.register_buffer("whitening", torch.empty(0, 0))
         self.register_buffer("weight", torch.zeros(inputs + 1, len(self.classes)))
+        for name in ("exit_weight", "exit_references", "exit_limits"):
+            self.register_buffer(name, torch.empty(0))
 
     def bind(self, classes: Sequence[str]) -> None:
         name, self.domain = list(DOMAINS.items())[int(self.domain_number)]
@@ -114,7 +131,16 @@ class Blend(Trainer):
     @cached_in_eval
     def head(self) -> Head:
         text = self.text if self.text.numel() else self.class_features(self.fitted_classes, self.domain)
-        return Head(text, Scaling(self.widths_in(self.domain), self.mean, self.deviation, self.whitening), self.weight)
+        return Head(
+            text, Scaling(self.describer.widths_in(self.domain), self.mean, self.deviation, self.whitening), self.weight
+        )
+
+    @cached_in_eval
+    def exits(self) -> Exits | None:
+        if not self.exit_limits.numel():
+            return None
+        columns = self.describer.early_columns(self.domain, len(self.mean))
+        return Exits(columns, self.head().scaling, self.exit_weight, self.exit_references, self.exit_limits)
 
     @cached_in_eval
     def asked_text(self) -> Tensor:
@@ -140,35 +166,18 @@ class Blend(Trainer):
     def text_features(self, template: str, names: Sequence[str]) -> Tensor:
         return F.normalize(self.clip.text(self.clip.text.fill(template, names)), dim=-1)
 
-    def describe(self, images: Tensor, view: View) -> Tensor:
-        """The image feature and each statistic of the patches at each depth, all of unit length, side by side."""
-        features, patches = self.clip.image.with_patches(view(images), self.depths)
-        groups = [features, *(STATISTICS[name](own) for name in self.statistics for own in patches)]
-        return torch.cat([F.normalize(group, dim=-1) for group in groups], dim=-1)
-
-    def groups_of(self, domain: Domain) -> list[int]:
-        """The places in `widths` of the parts of a description that this domain uses."""
-        used = domain.statistics if self.options.STATISTICS == "by_domain" else self.statistics
-        names = [name for name in self.statistics for _ in self.depths]
-        return [0, *(place for place, name in enumerate(names, start=1) if name in used)]
-
-    def widths_in(self, domain: Domain) -> list[int]:
-        return [self.widths[place] for place in self.groups_of(domain)]
-
-    def used_in(self, domain: Domain, described: Tensor) -> Tensor:
-        groups = described.split(self.widths, dim=-1)
-        return torch.cat([groups[place] for place in self.groups_of(domain)], dim=-1)
-
     def described_for_test(self, images: Images, domain: Domain) -> Tensor:
         views = domain.views[: self.options.TEST_VIEWS]
-        described = self.used_in(domain, torch.stack([self.extractors[view](images) for view in views]).mean(dim=0))
+        described = self.describer.used_in(
+            domain, torch.stack([self.describer[view](images) for view in views]).mean(dim=0)
+        )
         return with_bands(described, [images])
 
     def describe_all(self, data: TrainingData) -> Described:
-        whole = data.features(self.extractors[View()], data.train())[0]
+        whole = data.features(self.describer[View()], data.train())[0]
         domain = DOMAINS[name := self.domain_of(whole)]
-        others = (data.features(self.extractors[view], data.train())[0] for view in domain.views[1:])
-        labelled = torch.stack([self.used_in(domain, own) for own in chain([whole], others)])
+        others = (data.features(self.describer[view], data.train())[0] for view in domain.views[1:])
+        labelled = torch.stack([self.describer.used_in(domain, own) for own in chain([whole], others)])
         labelled = with_bands(labelled, (batch.files for batch in data.train()))
         pool = [self.described_for_test(batch.files, domain) for batch in data.unlabelled()]
         return Described(name, labelled, torch.cat(pool) if pool else None)
@@ -180,13 +189,38 @@ class Blend(Trainer):
         (_, self.mean, self.deviation, self.whitening), self.weight = head.scaling, head.weight
         self.domain_number.fill_(list(DOMAINS).index(name))
         self.bind(self.classes)
+        if self.options.EARLY_EXIT and min(self.options.DEPTHS) < 12 and (trials := self.try_exits(data)):
+            exits = self.fit_exits(labelled, data.labels, head.scaling)
+            self.exit_weight, self.exit_references = exits.weight, exits.references
+            self.exit_limits = fitted_limits(trials)
 
-    def held_out_logits(self, data: TrainingData, held_out: Tensor) -> Tensor:
+    def try_exits(self, data: TrainingData) -> list[tuple[Readings, Tensor]]:
+        """For some folds of a cross-validation, what the exits and the whole tower make of the held-out images."""
+        labelled, trials = data.once(self.describe_all).labelled, list[tuple[Readings, Tensor]]()
+        for fold in data.folds():
+            if sum(len(final) for _, final in trials) < MOST_IMAGES:
+                head, exits = self.fitted_without(data, data.labels.new_tensor(fold.held_out), with_exits=True)
+                assert exits
+                trials.append((exits.read(labelled[0, fold.scored]), self.of_views(head, labelled[:, fold.scored])))
+        return trials
+
+    def fitted_without(self, data: TrainingData, held_out: Tensor, with_exits: bool) -> tuple[Head, Exits | None]:
         _, labelled, unlabelled = data.once(self.describe_all)
         kept = torch.ones_like(data.labels, dtype=torch.bool).index_fill(0, held_out, False)
-        head = self.fit_head(labelled[:, kept], data.labels[kept], self.head().text, self.domain, unlabelled)
-        described = labelled[: self.options.TEST_VIEWS, held_out].mean(dim=0)
-        return self.domain.sharpness * self.scores(head, *head.scaling(described))
+        labelled, labels = labelled[:, kept], data.labels[kept]
+        head = self.fit_head(labelled, labels, self.head().text, self.domain, unlabelled)
+        return head, self.fit_exits(labelled, labels, head.scaling) if with_exits else None
+
+    def held_out_logits(self, data: TrainingData, held_out: Tensor) -> Tensor:
+        head, exits = self.fitted_without(data, held_out, with_exits=bool(self.exit_limits.numel()))
+        views = data.once(self.describe_all).labelled[:, held_out]
+        if not self.options.EARLY_EXIT:
+            return self.domain.sharpness * self.of_views(head, views)
+        return self.domain.sharpness * self.staged_scores(head, exits, views[0], lambda _: views[1])[0]
+
+    def of_views(self, head: Head, views: Tensor) -> Tensor:
+        """The scores of the whole tower, from the [views, images, description] of some images."""
+        return self.scores(head, *head.scaling(views[: self.options.TEST_VIEWS].mean(dim=0)))
 
     def domain_of(self, described: Tensor) -> str:
         if self.options.DOMAIN != "auto":
@@ -205,16 +239,13 @@ class Blend(Trainer):
         scaling = Scaling.fitted(
             described.flatten(0, 1),
             labels.repeat(views),
-            self.widths_in(domain),
+            self.describer.widths_in(domain),
             options.STANDARDISE,
             options.BAND_WEIGHT,
         )
         x, image = scaling(described.flatten(0, 1))
         missing = F.one_hot(labels.repeat(views), len(text)) - self.prior(image, text)
-        weights = x.new_full([len(x)], 1 / views)
-        if options.BALANCE_CLASSES:
-            sizes = labels.bincount()
-            weights *= (len(labels) / sizes.count_nonzero() / sizes[labels]).repeat(views)
+        weights = self.row_weights(labels, views)
         head = Head(text, scaling, ridge_regression(x, missing, weights, options.RIDGE))
         if unlabelled is None:
             return head
@@ -225,6 +256,19 @@ class Blend(Trainer):
         x, missing, weights = map(torch.cat, rows)
         return Head(text, scaling, ridge_regression(x, missing, weights, options.RIDGE))
 
+    def fit_exits(self, described: Tensor, labels: Tensor, scaling: Scaling) -> Exits:
+        chosen = spread_over_classes(labels.tolist(), MOST_IMAGES)
+        columns, views = self.describer.early_columns(self.domain, len(scaling.mean)), len(described)
+        targets = F.one_hot(labels[chosen].repeat(views), len(self.classes))
+        weights = self.row_weights(labels[chosen], views)
+        exits = Exits.fitted(columns, scaling, described[:, chosen], targets, weights, self.options.RIDGE)
+        return replace(exits, limits=self.exit_limits)
+
+    def row_weights(self, labels: Tensor, views: int) -> Tensor:
+        sizes = labels.bincount()
+        balanced = len(labels) / sizes.count_nonzero() / sizes[labels]
+        return (balanced if self.options.BALANCE_CLASSES else torch.ones_like(balanced)).repeat(views) / views
+
     def prior(self, image: Tensor, text: Tensor) -> Tensor:
         options, cosines = self.options, image @ text.T
         probabilities = (self.clip.logit_scale * cosines).softmax(dim=-1)
@@ -233,9 +277,44 @@ class Blend(Trainer):
     def scores(self, head: Head, x: Tensor, image: Tensor) -> Tensor:
         return self.prior(image, head.text) + x @ head.weight[:-1] + head.weight[-1]
 
+    def staged_scores(
+        self, head: Head, exits: Exits | None, first: Tensor, second_view: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """The scores of the first stage that is sure of each image, and whether that is an exit.
+
+        Args:
+            first: the descriptions of the first view.
+            second_view: gives those of the second. They matter only for the images in the mask that it is given.
+        """
+        scores = self.scores(head, *head.scaling(first))
+        early, has_left = exits(first) if exits else (scores, torch.zeros_like(scores[:, 0], dtype=torch.bool))
+        if self.options.TEST_VIEWS > 1:
+            is_in_doubt = ~has_left & (lead(scores) < DOUBT)
+            of_both = self.scores(head, *head.scaling((first + second_view(is_in_doubt)) / 2))
+            scores = torch.where(is_in_doubt[:, None], of_both, scores)
+        return torch.where(has_left[:, None], early, scores), has_left
+
+    def staged_logits(self, images: Images) -> Tensor:
+        def used(described: Tensor) -> Tensor:
+            return with_bands(self.describer.used_in(self.domain, described), [images])
+
+        def second_view(chosen: Tensor) -> Tensor:
+            describe = self.describer[self.domain.views[1]]
+            if torch.compiler.is_exporting():
+                return used(describe(images))
+            return used(first.index_put((chosen,), describe(selected(images, chosen))) if chosen.any() else first)
+
+        if (exits := self.exits()) and self.classes == self.fitted_classes:  # other classes need the image feature
+            first = self.describer.as_far_as_needed(images, suffices=lambda so_far: exits(used(so_far))[1])
+        else:
+            first = self.describer[View()](images)
+        scores, has_left = self.staged_scores(self.head(), exits, used(first), second_view)
+        self.clip.image.record(torch.where(has_left[:, None], 0, first[:, : self.clip.embed_dim]))
+        return self.asked_logits(scores, self.head().scaling(used(first))[1])
+
     def embed(self, images: Tensor) -> Tensor:
         """[images, views, description]. Which views an episode uses depends on the domain of its support images."""
-        return torch.stack([self.extractors[view](images) for view in VIEWS], dim=1)
+        return torch.stack([self.describer[view](images) for view in VIEWS], dim=1)
 
     def episode_logits(self, episode: Episode) -> Tensor:
         support, (ways, shots) = episode.support.flatten(0, 1), episode.support.shape[:2]
@@ -243,31 +322,33 @@ class Blend(Trainer):
         domain, text = DOMAINS[name], self.text_of_every_domain()[name][episode.classes]
         views = [VIEWS.index(view) for view in domain.views]
         labels = torch.arange(ways * shots, device=support.device) // shots
-        head = self.fit_head(self.used_in(domain, support[:, views]).transpose(0, 1), labels, text, domain)
-        queries = self.used_in(domain, episode.queries[:, views[: self.options.TEST_VIEWS]].mean(dim=1))
+        head = self.fit_head(self.describer.used_in(domain, support[:, views]).transpose(0, 1), labels, text, domain)
+        queries = self.describer.used_in(domain, episode.queries[:, views[: self.options.TEST_VIEWS]].mean(dim=1))
         return domain.sharpness * self.scores(head, *head.scaling(queries))
 
     def logits_and_features(self, images: Images) -> tuple[Tensor, Tensor]:
         described = self.described_for_test(images, self.domain)
         self.clip.image.record(described[:, : self.clip.embed_dim])
         x, image = self.head().scaling(described)
-        fitted = self.domain.sharpness * self.scores(self.head(), x, image)
+        return self.asked_logits(self.scores(self.head(), x, image), image), x
+
+    def asked_logits(self, scores: Tensor, image: Tensor) -> Tensor:
+        """The logits of the present classes, from the scores of the fitted ones."""
+        fitted = self.domain.sharpness * scores
         if self.classes == self.fitted_classes:
-            return fitted, x
+            return fitted
         # Zero-shot scores set the total probability of the fitted classes; the regression divides it among them.
         logits = self.clip.logit_scale * image @ self.asked_text().T
-        if known := [at for at, name in enumerate(self.classes) if name in self.fitted_classes]:
-            shares = fitted[:, [self.fitted_classes.index(self.classes[at]) for at in known]].log_softmax(dim=-1)
-            logits[:, known] = logits[:, known].logsumexp(dim=-1, keepdim=True) + shares
-        return logits, x
+        known = [at for at, name in enumerate(self.classes) if name in self.fitted_classes]
+        return redivided(logits, known, fitted[:, [self.fitted_classes.index(self.classes[at]) for at in known]])
 
     @takes_files
     def logits(self, images: Images) -> Tensor:
-        return self.logits_and_features(images)[0]
+        return self.staged_logits(images) if self.options.EARLY_EXIT else self.logits_and_features(images)[0]
 
     @takes_files
     def frozen_features(self, images: Images) -> Tensor:
-        return self.extractors[View()](images)[:, : self.clip.embed_dim]
+        return self.describer[View()](images)[:, : self.clip.embed_dim]
 
 
 def with_bands(described: Tensor, batches: Iterable[Images]) -> Tensor:

@@ -115,6 +115,10 @@ class Scaling(NamedTuple):
             x = torch.cat([x, bands / excess], dim=-1)
         return x, groups[0].clone()
 
+    def standardised(self, described: Tensor) -> Tensor:
+        """Unlike the regression's input, this keeps how far an image is from the mean. The bands count as 0."""
+        return F.pad((described - self.mean)[:, : len(self.deviation)] / self.deviation, (0, len(self.whitening)))
+
 
 def _whitening(centred: Tensor, labels: Tensor) -> Tensor:
     """The matrix after which the statistics vary equally little within the classes, and have a mean square of 1.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from hashlib import sha256
+from itertools import compress
 from typing import Any, TypeVar
 
 import torch
@@ -50,6 +51,13 @@ def pixels_of(images: Images) -> Tensor:
     return images.pixels if isinstance(images, ImageFiles) else images
 
 
+def selected(images: Images, chosen: Tensor) -> Images:
+    """The images that a mask chooses. Files are still decoded only if their pixels are needed."""
+    if not isinstance(images, ImageFiles):
+        return images[chosen]
+    return ImageFiles(list(compress(images.keys, chosen.tolist())), lambda: images.pixels[chosen])
+
+
 def takes_files(function: Function) -> Function:
     """Mark a function that only passes its images on to `clip.image` or to a cached function.
 
@@ -73,16 +81,31 @@ class FeatureCache:
         self._extract, self._weights, self._precision, self._size = extract, weights, precision, size
 
     def __call__(self, images: Images) -> Tensor:
-        if not (keys := _keys_of(images)):
+        if not _keys_of(images):
             return self._extract(pixels_of(images))
-        rows = self._cache.read(keys)
-        if missing := {key: at for at, key in enumerate(keys) if key not in rows}:
-            features = self._extract(pixels_of(images)[list(missing.values())]).detach().cpu()
-            fresh = dict(zip(missing, map(_as_bytes, features), strict=True))
-            self._cache.write(fresh)
-            rows |= fresh
-        joined = torch.frombuffer(bytearray().join(rows[key] for key in keys), dtype=self._response.dtype)
-        return joined.view(len(keys), *self._response.shape[1:]).to(self._precision.device)
+        features, missing = self._read(images)
+        if missing.any():
+            features[missing] = self._extract(pixels_of(images)[missing]).detach()
+            self.store(images, features, missing)
+        return features
+
+    def stored(self, images: Images) -> Tensor:
+        """The features that are on disk. The others are NaN, which may be only some of an image's."""
+        return self._read(images)[0]
+
+    def _read(self, images: Images) -> tuple[Tensor, Tensor]:
+        """The stored features, and a mask of the images that lack any."""
+        keys, blank = _keys_of(images), torch.full(self._response.shape, torch.nan).to(self._response.dtype)
+        rows, unknown = self._cache.read(keys), _as_bytes(blank)
+        found = [rows.get(key) for key in keys] or [None] * len(pixels_of(images))
+        joined = torch.frombuffer(bytearray().join(row or unknown for row in found), dtype=blank.dtype)
+        missing = torch.tensor([row is None for row in found]) | joined.view(len(found), -1).isnan().any(dim=1)
+        return joined.view(len(found), *blank.shape[1:]).to(self._precision.device), missing.to(self._precision.device)
+
+    def store(self, images: Images, features: Tensor, chosen: Tensor) -> None:
+        """Keep the features of the images that a mask chooses."""
+        if keys := list(compress(_keys_of(images), chosen.tolist())):
+            self._cache.write(dict(zip(keys, map(_as_bytes, features[chosen].cpu()), strict=True)))
 
     @cached_property
     def _response(self) -> Tensor:

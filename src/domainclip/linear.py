@@ -9,6 +9,8 @@ from torch.nn import functional as F
 
 from domainclip.precision import Precision
 
+_INPUT_ZERO_POINT = 128  # oneDNN has no fast kernel for signed inputs
+
 
 class LowPrecisionLinear(nn.Module):
     """A linear layer that computes in `dtype`. Weights that are being trained stay float32, and are cast per call."""
@@ -52,7 +54,41 @@ class _PackedProduct(torch.autograd.Function):
         return ctx.linear.transposed(gradient), None
 
 
+class Int8Linear(nn.Module):
+    """A frozen matrix in 8-bit integers, with a scale for each output. The result is float32.
+
+    Each token gets a scale of its own when it arrives. So nothing has to be calibrated, no value is clipped, and no
+    image affects another.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        integers, scales = _quantised(weight, zero_point=0)
+        self.packed, self.scales = torch.ops.onednn.qlinear_prepack(integers, None), scales.flatten()
+        self.zero_points = torch.zeros(len(weight), dtype=torch.long)
+        self.bias = torch.zeros(len(weight)) if bias is None else bias.float()
+
+    def forward(self, x: Tensor) -> Tensor:
+        integers, scales = _quantised(x, _INPUT_ZERO_POINT)
+        inputs, weights = (integers.view(torch.uint8), 1.0, _INPUT_ZERO_POINT), (self.packed, self.scales)
+        product = torch.ops.onednn.qlinear_pointwise(
+            *inputs, *weights, self.zero_points, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return torch.addcmul(self.bias, product, scales, out=product)
+
+
+def _quantised(rows: Tensor, zero_point: int) -> tuple[Tensor, Tensor]:
+    """Each row as bytes within 127 of the zero point, and its scale."""
+    rows = rows.float()
+    scales = torch.maximum(rows.amax(dim=-1, keepdim=True), -rows.amin(dim=-1, keepdim=True)).clamp_(min=1e-20) / 127
+    # A float32 of this size has no fraction, so one operation scales, rounds, and leaves the result in the low byte.
+    offsets = rows.new_full(rows.shape[-1:], 1.5 * 2**23 + zero_point)
+    return torch.addcmul(offsets, rows, scales.reciprocal()).view(torch.int32).to(torch.int8), scales
+
+
 def frozen_linear(weight: Tensor, bias: Tensor | None, precision: Precision) -> nn.Module:
     """A linear layer with fixed weights, in the form that is fastest on this device."""
+    if precision.quantises:
+        return Int8Linear(weight.detach(), None if bias is None else bias.detach())
     weight, bias = weight.detach().to(precision.dtype), None if bias is None else bias.detach().to(precision.dtype)
     return PackedLinear(weight, bias) if precision.packs_matrices else LowPrecisionLinear(weight, bias, precision.dtype)

@@ -11,22 +11,26 @@ from domainclip import gpu
 # "fp16" and "amp" are CoOp's words for "fast".
 CHOICES = ("auto", "fp16", "amp", "bf16", "fp32")
 _ONEDNN_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")
+_INTEGER_OPERATORS = ("qlinear_prepack", "qlinear_pointwise")
 
 
 @dataclass(frozen=True)
 class Precision:
     device: torch.device
     dtype: torch.dtype
+    quantises: bool = False
+    """Whether frozen matrices are multiplied in 8-bit integers, which gives no gradients. The rest uses `dtype`."""
 
     @classmethod
     def choose(cls, asked: str = "auto", use_cuda: bool = True) -> Self:
         device = torch.device("cuda" if use_cuda and gpu.is_available() else "cpu")
         forced = {"fp32": torch.float32, "bf16": torch.bfloat16}
-        return cls(device, forced.get(asked) or _fastest_dtype(device))
+        quantises = asked == "int8" and device.type == "cpu" and _multiplies_integers()
+        return cls(device, forced.get(asked) or _fastest_dtype(device), quantises)
 
     @property
     def name(self) -> str:
-        return str(self.dtype).removeprefix("torch.")
+        return "int8" if self.quantises else str(self.dtype).removeprefix("torch.")
 
     @property
     def fuses_attention(self) -> bool:
@@ -53,6 +57,12 @@ def _fastest_dtype(device: torch.device) -> torch.dtype:
         return torch.bfloat16 if generation >= 8 else torch.float16 if generation == 7 else torch.float32
     # Emulated bfloat16, and float16, are slower on a CPU than float32.
     return torch.bfloat16 if _has("avx512_bf16", "amx_bf16", "bf16") else torch.float32
+
+
+def _multiplies_integers() -> bool:
+    """Without these instructions, oneDNN's sums of 8-bit products can overflow."""
+    has_operators = all(hasattr(torch.ops.onednn, name) for name in _INTEGER_OPERATORS)
+    return has_operators and _has("avx512_vnni", "avx_vnni", "amx_int8")
 
 
 def _has(*instructions: str) -> bool:

@@ -92,6 +92,7 @@ def fit(
         is_empty = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
         require(is_empty or RunFolder(folder).identity.exists(), f"{folder} holds other files. Choose a new folder.")
         recipe = DEFAULT_RECIPE if method.__name__ == DEFAULT_TRAINER else ""
+        own |= _shortcuts(own | settings) if recipe else {}
         own |= {"TRAINER.BLEND.DOMAIN": "overhead"} if recipe and labelled.vector_files else {}
         cfg = RunSpec({**own, "OUTPUT_DIR": folder, **settings}, "custom", recipe).configure()
         listing = None if labelled.path else labelled.listing(columns, ImageReader.from_dict({}, cfg), WINDOW)
@@ -103,6 +104,13 @@ def fit(
             write_text(run.folder.about, f"{model.summary}\n")
             write_page(run.folder.report, model.summary, run.learner.split, model, run.evaluation)
     return model
+
+
+def _shortcuts(given: Mapping[str, object]) -> dict[str, object]:
+    """The settings that make Blend fast. They are not in its recipe, which the papers' protocols use too."""
+    # Other backbones lose more to the rounding, and their accuracy with it has not been measured.
+    is_default = given.get("MODEL.BACKBONE.NAME", "SigLIP2") == "SigLIP2" and not given.get("MODEL.BACKBONE.WEIGHTS")
+    return {"TRAINER.BLEND.EARLY_EXIT": True, "TRAINER.BLEND.PREC": "int8" if is_default else "auto"}
 
 
 def _holding_out(shots: int | None, method: type[Trainer]) -> dict[str, object]:

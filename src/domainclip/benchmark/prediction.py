@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,16 +18,26 @@ from domainclip.api import Model, fit
 from domainclip.benchmark.timing import seconds
 from domainclip.benchmark.workload import BACKBONE, BACKBONE_WEIGHTS, noise_split, provide_weights, write_scene
 from domainclip.clip import Clip
+from domainclip.data.splits import Split, load_split
+from domainclip.engine.spec import RunSpec
+from domainclip.errors import require
 from domainclip.memory import keep_freed_memory
 from domainclip.precision import Precision
+from domainclip.randomness import permutation
 from domainclip.registry import TRAINERS
 from domainclip.settings import GENERAL
 
-DEFAULT_BACKBONE, CLASSES, SHOTS, WINDOW, BATCH = "SigLIP2", 4, 4, 64, 32
+DEFAULT_BACKBONE, SHOTS, BATCH, ROUNDS = "SigLIP2", 16, 32, 3
+NOISE_CLASSES, NOISE_SHOTS, WARM_UP = 4, 4, 2
 
 
-def images_per_second(images: int, given: Mapping[str, str], random: bool, is_baseline: bool) -> dict[str, Any]:
-    """From JPEG files to labels, and from a scene to all the files of its map."""
+def images_per_second(
+    images: int, given: Mapping[str, str], data: Path | None, random: bool, with_baseline: bool
+) -> dict[str, Any]:
+    """From image files to labels, and from a scene to all the files of its map.
+
+    The sides take turns on new `images` in each of a few rounds, so that a busy machine slows them alike.
+    """
     keep_freed_memory()
     precision, known = Precision.choose(), GENERAL | TRAINERS.get("Blend").settings()
     images = images or (1024 if precision.device.type == "cuda" else 64)
@@ -36,36 +47,52 @@ def images_per_second(images: int, given: Mapping[str, str], random: bool, is_ba
         settings = {BACKBONE: GENERAL[BACKBONE].default if random else DEFAULT_BACKBONE}
         settings |= {key: value for key, value in given.items() if key in known}
         settings |= provide_weights(folder, settings, (), random) if random else {}
-        split = noise_split(folder, CLASSES, SHOTS, BATCH if precision.device.type == "cuda" else 2, images)
-        warm_up, paths = ([sample.path for sample in part] for part in (split.val, split.test))
-        if is_baseline:
+        split = _real_split(data) if data else noise_split(folder, NOISE_CLASSES, NOISE_SHOTS, 0, ROUNDS * images)
+        paths = [split.source(split.test[at]) for at in permutation(len(split.test), "bench")][: ROUNDS * images]
+        training = [split.source(sample) for sample in split.train]
+        model = fit(training, [split.labels[sample.label] for sample in split.train], settings=settings)
+        timers = {"files": partial(_time_files, model), "map": partial(_time_map, model, folder)}
+        if with_baseline:
             clip = Clip.load(settings[BACKBONE], precision, settings.get(BACKBONE_WEIGHTS, ""), plain=True)
-            _encode(clip, warm_up)
-            return {"backbone": clip.name, "files": images / seconds(lambda: _encode(clip, paths)), "map": None}
-        labelled = [sample.path for sample in split.train], [split.labels[sample.label] for sample in split.train]
-        model = fit(*labelled, settings=settings)
-        model.predict(warm_up)
-        rates = {
-            "files": images / seconds(lambda: model.predict(paths)),
-            "map": _windows_per_second(model, folder, images),
-        }
-        return {"backbone": model.trainer.clip.name, **rates}
+            timers["baseline"] = partial(_time_open_clip, clip)
+        for timer in timers.values():
+            timer(training[:WARM_UP])
+        rounds = [{kind: timer(paths[at::ROUNDS]) for kind, timer in timers.items()} for at in range(ROUNDS)]
+    rates = {kind: len(paths) / sum(own[kind] for own in rounds) for kind in timers}
+    clip = model.trainer.clip
+    return {"backbone": clip.name, "precision": clip.precision.name, "images": data.name if data else "noise", **rates}
+
+
+def _real_split(data: Path) -> Split:
+    shares = {"DATASET.SPLIT": (0.5, 0.0, 0.5), "DATASET.NUM_SHOTS": SHOTS}
+    split = load_split(RunSpec({"TRAINER.NAME": "Blend", "DATASET.PATH": data, **shares}, "custom").configure())
+    require(len(split.test) >= ROUNDS, f"{data} has too few images to time.")
+    return split
+
+
+def _time_files(model: Model, paths: Sequence[Any]) -> float:
+    return seconds(lambda: model.predict(paths))
 
 
 @torch.no_grad()
-def _encode(clip: Clip, paths: list[str]) -> None:
+def _time_open_clip(clip: Clip, paths: Sequence[Any]) -> float:
     visual = clip.image.visual
-    transform = open_clip.transform.image_transform_v2(
-        open_clip.transform.PreprocessCfg(**visual.preprocess_cfg), False
-    )
-    for start in range(0, len(paths), BATCH):
-        batch = torch.stack([transform(Image.open(path)) for path in paths[start : start + BATCH]])
-        with clip.precision.autocast():
-            visual(batch.to(clip.precision.device)).cpu()
+    preprocessing = open_clip.transform.PreprocessCfg(**visual.preprocess_cfg)
+    transform = open_clip.transform.image_transform_v2(preprocessing, is_train=False)
+
+    def encode() -> None:
+        for start in range(0, len(paths), BATCH):
+            batch = torch.stack([transform(Image.open(path)) for path in paths[start : start + BATCH]])
+            with clip.precision.autocast():
+                visual(batch.to(clip.precision.device)).cpu()
+
+    return seconds(encode)
 
 
-def _windows_per_second(model: Model, folder: Path, windows: int) -> float:
-    cells = math.isqrt(windows)
-    values = np.random.default_rng(0).integers(256, size=(cells * WINDOW, cells * WINDOW, 3), dtype=np.uint8)
-    write_scene(folder / "scene.tif", values)
-    return cells**2 / seconds(lambda: model.map(folder / "scene.tif", folder / "map.tif", window=WINDOW))
+def _time_map(model: Model, folder: Path, paths: Sequence[Any]) -> float:
+    """The scene is a mosaic of these images."""
+    side, rows = model.image_side, max(own for own in range(1, math.isqrt(len(paths)) + 1) if len(paths) % own == 0)
+    tiles = np.stack([np.asarray(model.picture_of(Path(path)).resize((side, side))) for path in paths])
+    mosaic = tiles.reshape(rows, -1, side, side, 3).swapaxes(1, 2).reshape(rows * side, -1, 3)
+    write_scene(folder / "scene.tif", mosaic)
+    return seconds(lambda: model.map(folder / "scene.tif", folder / "map.tif", window=side))

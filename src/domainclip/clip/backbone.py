@@ -1,6 +1,7 @@
 """A CLIP by name: open_clip loads the weights and the tokenizer, and the towers run them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -68,7 +69,8 @@ class Clip:
         """The text tower, whose weights and tokenizer are read only when it is first used."""
         with torch.inference_mode(False):
             kind = PlainTextTower if self.plain else TextTower
-            tower = kind(self.name, self.model, self.precision, load_tokenizer(self.name))
+            precision = replace(self.precision, quantises=False)  # the few sentences would not repay the conversion
+            tower = kind(self.name, self.model, precision, load_tokenizer(self.name))
             if not self.plain:
                 tower.take_over_blocks(self.frozen)
         return tower
@@ -92,7 +94,7 @@ class Clip:
 
     def cached_in_passes(self, extract: Extractor) -> Callable[[Images], Tensor]:
         """Like `cached`, but gives `extract` a few images at a time, for when it needs much memory for each."""
-        return self.cached(lambda images: torch.cat([extract(part) for part in self.image.passes(images)]))
+        return self.cached(lambda images: torch.cat(self.image.in_passes(extract, images)))
 
     def logits(self, image_features: Tensor, text_features: Tensor) -> Tensor:
         """Scaled cosines of [images, embedding] with [classes, embedding] or [images, classes, embedding]."""

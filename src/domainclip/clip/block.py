@@ -75,7 +75,8 @@ class Block:
         return self.down(self.activation(self.up(normed)))
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
-        query, key, value = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (query, key, value))
+        heads = (x.unflatten(-1, (self.heads, -1)).transpose(1, 2) for x in (query, key, value))
+        query, key, value = (x.to(self.precision.dtype, memory_format=torch.contiguous_format) for x in heads)
         if self.precision.fuses_attention:
             attended = F.scaled_dot_product_attention(query, key, value, attn_mask=mask)
         else:

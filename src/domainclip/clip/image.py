@@ -110,7 +110,7 @@ class ImageTower(Tower[ImageFamily]):
                 found = self.visual.forward_intermediates(images)
             features = found["image_features"].float()
             stages = [stage.movedim(1, -1) for stage in found["image_intermediates"]]
-        return features, [_normalised(stages[_index_at(depth, len(stages))]) for depth in depths]
+        return features, [_normalised(stages[index_at(depth, len(stages))]) for depth in depths]
 
     def widths_at(self, depths: Sequence[Fraction]) -> list[int]:
         """The widths of the tokens that `with_patches` gives."""
@@ -121,8 +121,12 @@ class ImageTower(Tower[ImageFamily]):
 
     def mean_patch(self, images: Tensor, depth: Fraction) -> Tensor:
         """The mean of the tokens that `with_patches` gives at one depth. The later blocks are not run."""
-        output = next(islice(self._run(images), _index_at(depth, self.depth), None))
-        return _normalised(self._grid(output)).mean(dim=(1, 2))
+        output = next(islice(self._run(images), index_at(depth, self.depth), None))
+        return self.patches_of(output).mean(dim=(1, 2))
+
+    def patches_of(self, stream: Tensor) -> Tensor:
+        """The normalised patch tokens of a block's output, [batch, rows, columns, width]."""
+        return _normalised(self._grid(stream))
 
     def _grid(self, stream: Tensor) -> Tensor:
         rows = self.size[0] // self.family.patch_embedding.kernel_size[0]
@@ -132,6 +136,10 @@ class ImageTower(Tower[ImageFamily]):
         """Split a batch into parts of the size that runs fastest on this device."""
         tokens = self.length if self.standard else math.prod(self.size) // _USUAL_PATCH**2
         return images.split(self.precision.items_per_pass(max(1, tokens)))
+
+    def in_passes(self, function: Callable[[Tensor], Tensor], images: Tensor) -> list[Tensor]:
+        """The results of a frozen function for each of the `passes`."""
+        return [function(part) for part in self.passes(images)]
 
     @property
     def length(self) -> int:
@@ -146,15 +154,17 @@ class ImageTower(Tower[ImageFamily]):
         first_token_only: bool = False,
     ) -> Iterator[Tensor]:
         """Yield each block's output without the prompt. The last block may compute only the token that is pooled."""
-        stream = self.family.with_positions(self._embed(images))
-        if prompts:
-            stream = self._with_prompt(stream, prompts[0])
-        stream = self.family.first_norm(stream)
+        stream = self.first_stream(images, prompts)
         for block, prompt, added in self._with_additions(prompts, branches):
             if prompt is not None:
                 stream = self._with_prompt(stream, prompt)
             stream = block(stream, added, read=_first_token if first_token_only and block is self.blocks[-1] else None)
             yield stream[:, : self.length]
+
+    def first_stream(self, images: Tensor, prompts: Sequence[Tensor] = ()) -> Tensor:
+        """What enters the first block."""
+        stream = self.family.with_positions(self._embed(images))
+        return self.family.first_norm(self._with_prompt(stream, prompts[0]) if prompts else stream)
 
     def _with_prompt(self, stream: Tensor, prompt: Tensor) -> Tensor:
         return torch.cat([stream[:, : self.length], prompt.expand(len(stream), -1, -1)], dim=1)
@@ -173,7 +183,8 @@ def _last(outputs: Iterator[Tensor]) -> Tensor:
     return deque(outputs, maxlen=1)[0]
 
 
-def _index_at(depth: Fraction, count: int) -> int:
+def index_at(depth: Fraction, count: int) -> int:
+    """The last of `count` blocks or stages within this share of the depth."""
     return max(0, int(depth * count) - 1)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -49,9 +50,10 @@ def load_backbone(name: str, weights: str, stated: Traits) -> Loaded:
             import_module(extra)
     with naming_failures(name), WithoutRandomValues():
         if weights:
-            return _from_file(name, Path(weights).expanduser(), "MODEL.BACKBONE.WEIGHTS", stated)
+            return _from_file(name, Path(weights).expanduser(), "MODEL.BACKBONE.WEIGHTS", stated, may_change=True)
         if own := BACKBONES.get(name):
-            return _from_file(name, Path(download_pretrained_from_hf(own.repository, own.file)), setting, stated)
+            path = Path(download_pretrained_from_hf(own.repository, own.file))
+            return _from_file(name, path, setting, stated, may_change=False)
         model = open_clip.create_model(architecture, require_pretrained=True, **open_clip_arguments(name, stated))
         return Loaded(model, fingerprint(model.state_dict()))
 
@@ -76,7 +78,8 @@ def _is_of_transformers(folder: Path) -> bool:
     return (folder / "config.json").is_file() and not (folder / "open_clip_config.json").exists()
 
 
-def _from_file(name: str, path: Path, setting: str, stated: Traits) -> Loaded:
+def _from_file(name: str, path: Path, setting: str, stated: Traits, may_change: bool) -> Loaded:
+    """A file that never changes, as one in the hub's cache, stays mapped, so that only what is used of it is read."""
     source, architecture = f"{setting} {path}", architecture_of(name)
     if _is_of_transformers(path.parent if path.name == "config.json" else path):
         raise DomainClipError(f"{source} {_OF_TRANSFORMERS}")
@@ -92,7 +95,9 @@ def _from_file(name: str, path: Path, setting: str, stated: Traits) -> Loaded:
     state = _in_layout_of(expected, state)
     require_fit(expected, state, f"{source} does not fit {architecture}")
     of_text = {key: value for key, value in state.items() if not key.startswith(("visual.", "logit_"))}
-    model.load_state_dict({key: value for key, value in state.items() if key not in of_text}, strict=False)
+    stays_mapped = not may_change and all(value.dtype == expected[key].dtype for key, value in state.items())
+    load = partial(model.load_state_dict, strict=False, assign=stays_mapped)
+    load({key: value for key, value in state.items() if key not in of_text})
     file = path.absolute()
     digest = _digest_of(file)
 
@@ -102,7 +107,7 @@ def _from_file(name: str, path: Path, setting: str, stated: Traits) -> Loaded:
             not file.exists() or _digest_of(file) == digest,
             f"{source} has changed since it was loaded. Run this again.",
         )
-        model.load_state_dict(of_text, strict=False)
+        load(of_text)
         of_text.clear()
 
     return Loaded(model, _fingerprint_of_file(digest, state, expected), complete)

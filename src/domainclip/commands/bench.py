@@ -3,7 +3,7 @@
 import argparse
 import importlib
 import multiprocessing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from itertools import product
@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--classes", type=grids.numbers, help="such as 100,1000 (with --trainers: 46)")
     parser.add_argument("--batch", type=int, default=0, help="of a training step (with --trainers: the recipe's)")
     parser.add_argument("--images", type=int, default=0, help="to test on (default: 32 on a CPU, 1000 on a GPU)")
+    parser.add_argument("--data", type=Path, metavar="FOLDER", help="labelled images to time predict on, not noise")
     parser.add_argument("--no-baseline", action="store_true", help="leave out the published formulation")
     parser.add_argument("--random-weights", action="store_true", help="do not try to download CLIP")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
@@ -36,56 +37,69 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.json:
         require_replaceable(args.json)
-    record = measure(args)
+    require(min(args.classes or [2]) >= 2, "--classes must be at least 2.")
+    require(args.batch >= 0 and args.images >= 0, "--batch and --images must not be negative.")
+    require(not args.data or args.data.exists(), f"--data names {args.data}, which does not exist.")
+    listed = [(name, 46, 0) for name in args.trainers] if args.trainers else CASES
+    chosen = ((name, count, args.batch or batch) for name, own, batch in listed for count in args.classes or [own])
+    record = measure(
+        train.pairs(args.overrides),
+        list(dict.fromkeys(chosen)),
+        args.images,
+        args.data,
+        args.random_weights,
+        with_baseline=not args.no_baseline,
+        with_prediction=bool(args.data) or not args.trainers or "Blend" in args.trainers,
+    )
     if args.json:
         write_json(args.json, record)
     require(all(case["ours"] for case in record["cases"]), "A measurement ran out of memory.")
 
 
-def measure(args: argparse.Namespace) -> dict[str, Any]:
+def measure(
+    given: Mapping[str, str],
+    cases: Sequence[tuple[str, int, int]] = CASES,
+    images: int = 0,
+    data: Path | None = None,
+    random_weights: bool = False,
+    with_baseline: bool = True,
+    with_prediction: bool = True,
+) -> dict[str, Any]:
     """Print the tables, and return their figures."""
     from tabulate import tabulate
 
     from domainclip.progress import progress
 
-    require(min(args.classes or [2]) >= 2, "--classes must be at least 2.")
-    require(args.batch >= 0 and args.images >= 0, "--batch and --images must not be negative.")
-    listed = [(name, 46, 0) for name in args.trainers] if args.trainers else CASES
-    chosen = ((name, count, args.batch or batch) for name, own, batch in listed for count in args.classes or [own])
-    cases, given = list(dict.fromkeys(chosen)), train.pairs(args.overrides)
-    kinds = ["ours"] if args.no_baseline else ["ours", "baseline"]
+    kinds = ["ours", "baseline"] if with_baseline else ["ours"]
     with TemporaryDirectory() as folder:
         trainers = [name for name, _, _ in cases]
-        random = _in_a_process("workload.provide_weights", Path(folder), given, trainers, args.random_weights)
+        random = _in_a_process("workload.provide_weights", Path(folder), given, trainers, random_weights)
         settings = {**given, **random}
         machine = _in_a_process("timing.machine", settings)
         results: dict[tuple[str, int, int], dict[str, Any]] = {case: {} for case in cases}
         for case, kind in progress(list(product(cases, kinds)), "Measuring", "cases"):
-            results[case][kind] = _in_a_process("timing.trainer", *case, args.images, settings, kind == "baseline")
-        # Named trainers ask for themselves alone, and the prediction is Blend's.
-        prediction = {
-            kind: _in_a_process(
-                "prediction.images_per_second", args.images, given, args.random_weights, kind == "baseline"
-            )
-            for kind in (kinds if "Blend" in trainers or not args.trainers else ())
-        }
+            results[case][kind] = _in_a_process("timing.trainer", *case, images, settings, kind == "baseline")
+    asked = images, given, data, random_weights, with_baseline
+    prediction = _in_a_process("prediction.images_per_second", *asked) if with_prediction else None
     machine["weights"] = "random" if "MODEL.BACKBONE.WEIGHTS" in random else "pretrained"
     print(_about(machine))
     rows = [row for case, figures in results.items() for row in _rows(case, figures)]
     print(tabulate(rows, _HEADER, disable_numparse=True))
-    if prediction and all(prediction.values()):
+    if prediction:
         print(f"\n{tabulate(_prediction_rows(prediction), _PREDICTION_HEADER, disable_numparse=True)}")
     records = [{"trainer": name, "classes": count, **figures} for (name, count, _), figures in results.items()]
     return {"format": FORMAT, "machine": machine, "settings": given, "cases": records, "prediction": prediction}
 
 
 def _prediction_rows(figures: Mapping[str, Any]) -> list[list[str]]:
-    ours, baseline = figures["ours"], figures.get("baseline")
-    rows = [[ours["backbone"], kind, *(_number(own[key]) for key in ("files", "map"))] for kind, own in figures.items()]
-    gains = (
-        [["", "speed-up", *(f"{ours[key] / baseline['files']:.1f}x" for key in ("files", "map"))]] if baseline else []
-    )
-    return [*rows, *gains]
+    about, rates = "{backbone}, {precision}, on {images}".format_map(figures), (figures["files"], figures["map"])
+    rows = [[about, "ours", *map(_number, rates)]]
+    if baseline := figures.get("baseline"):
+        rows += [
+            ["", "baseline", _number(baseline), ""],
+            ["", "speed-up", *(f"{own / baseline:.1f}x" for own in rates)],
+        ]
+    return rows
 
 
 def _in_a_process(function: str, *arguments: object) -> Any:

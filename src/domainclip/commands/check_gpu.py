@@ -43,11 +43,7 @@ def run(args: argparse.Namespace) -> None:
             print(f"{'ok' if outcome['passed'] else 'FAILED':<7}{outcome['check']}: {errors or outcome['traceback']}")
     write_json(args.json, record := {**record, "limits": checks.LIMITS, "checks": outcomes})
     if not args.no_bench:
-        options = argparse.ArgumentParser()
-        bench.add_arguments(options)
-        write_json(
-            args.json, {**record, "bench": bench.measure(options.parse_args(["--random-weights", *args.overrides]))}
-        )
+        write_json(args.json, {**record, "bench": bench.measure(given, random_weights=True)})
     print(f"Saved {args.json}")
     failed = [outcome["check"] for outcome in outcomes if not outcome["passed"]]
     require(not failed, f"{len(failed)} check(s) failed: {'; '.join(failed)}.")

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from domainclip.commands import labelled, models
+from domainclip.commands.start_up import import_library
 from domainclip.errors import require
 
 
@@ -16,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    import_library()
     data, settings, rest = labelled.arguments_in(args)
     require(not rest, f"{' '.join(rest)} is not understood. {models.HINT}")
     settings = {key: value for key, value in args.set if key in labelled.KEYS} | settings

@@ -7,6 +7,7 @@ from pathlib import Path
 import domainclip
 from domainclip import log
 from domainclip.commands import labelled, train
+from domainclip.commands.start_up import import_library
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    import_library()
     data, settings, words = labelled.arguments_in(args)
     unlabelled, later = labelled.without_settings(args.unlabelled or [])
     args.unlabelled, args.overrides = args.unlabelled and unlabelled, [*words, *args.overrides, *later]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import domainclip
 from domainclip import log
+from domainclip.commands.start_up import import_library
 from domainclip.errors import SettingNeeded
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ def hinting() -> Iterator[None]:
 
 
 def load(args: argparse.Namespace) -> "Model":
+    import_library()
     classes = args.classes
     if classes and len(classes) == 1:  # with a flag for each, a name may have commas of its own
         classes = [name.strip() for name in classes[0].split(",")]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from domainclip import log
 from domainclip.commands import running, train
+from domainclip.commands.start_up import import_library
 
 if TYPE_CHECKING:
     from domainclip.engine.spec import RunSpec
@@ -33,6 +34,7 @@ def main(argv: Sequence[str]) -> None:
         print(f"usage: bash {protocol}.sh {ARGUMENTS[protocol]} [KEY VALUE]...", file=sys.stderr)
         sys.exit(2)
     args = train.parse(words[len(names) :])
+    import_library()
     with running():
         further = train.spec_of(args)
         flags = {name: value for name, value in vars(further).items() if value and name != "settings"}

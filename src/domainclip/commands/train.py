@@ -6,6 +6,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from domainclip import log
+from domainclip.commands.start_up import import_library
 from domainclip.errors import require
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ def pairs(overrides: Sequence[str]) -> dict[str, str]:
 
 
 def run(args: argparse.Namespace) -> None:
+    import_library()
     carry_out(spec_of(args), args.no_train)
 
 

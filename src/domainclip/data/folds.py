@@ -1,4 +1,4 @@
-"""Dealing the training images to the folds of a cross-validation."""
+"""Dealing the training images to the folds of a cross-validation, and choosing some that stand for all."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -39,3 +39,12 @@ def folds(labels: Sequence[int], families: Sequence[int], seed: int) -> list[Fol
         for places, size in zip(held_out, sizes, strict=True)
     )
     return [fold for fold in found if fold.scored]
+
+
+def spread_over_classes(labels: Sequence[int], most: int) -> list[int]:
+    """The places of all images or, if there are more than `most`, of equally many of each class, but at least two."""
+    members = defaultdict(list)
+    for place, label in enumerate(labels):
+        members[label].append(place)
+    share = max(2, most if len(labels) <= most else most // len(members))
+    return sorted({own[step * len(own) // share] for own in members.values() for step in range(share)})

@@ -12,7 +12,7 @@ from domainclip.data.batches import Batch, Plan
 from domainclip.data.images import ImageReader
 from domainclip.data.splits import Sample, Split
 from domainclip.engine.evaluation import Evaluation
-from domainclip.engine.learner import Learner
+from domainclip.engine.learner import Families, Learner
 from domainclip.engine.scoring import require_no_nan
 from domainclip.engine.trainer import Episode, Trainer
 from domainclip.errors import require
@@ -23,8 +23,10 @@ from domainclip.randomness import derive_seed, permutation
 class EpisodicLearner(Learner):
     """Each step trains on one episode, whose batch holds the support images and then the queries, both by class."""
 
-    def __init__(self, cfg: CfgNode, trainer: Trainer, split: Split, reader: ImageReader) -> None:
-        super().__init__(cfg, trainer, split, reader)
+    def __init__(
+        self, cfg: CfgNode, trainer: Trainer, split: Split, reader: ImageReader, families: Families | None = None
+    ) -> None:
+        super().__init__(cfg, trainer, split, reader, families)
         self._ways, self._shots = cfg.EPISODES.WAYS, cfg.DATASET.NUM_SHOTS
         require(self._shots >= 1, "Episodes need DATASET.NUM_SHOTS, the support images of each class.")
         require(not cfg.TRAIN.CUDA_GRAPH, "TRAIN.CUDA_GRAPH cannot replay episodes, whose classes change.")

@@ -1,6 +1,5 @@
 """The run behind `fit`. After its training, it finds out how far the model can be trusted."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from domainclip.data.folds import folds
+from domainclip.data.folds import spread_over_classes
 from domainclip.data.splits import Sample
 from domainclip.engine.evaluation import Evaluation
 from domainclip.engine.run import Run
@@ -45,7 +44,7 @@ class FitRun(Run):
             spare = self._held_out()
         else:
             spare = () if self._fold_count else self.guard.scored("val").samples
-        logits, embeddings = self.learner.logits_and_embeddings(spare)
+        logits, embeddings = self._logits_and_embeddings(spare)
         self._spare = _Unseen(list(spare), logits)
         self.trust = Trust(self._temperature(self._out_of_fold.joined(self._spare)), *self._familiar(embeddings))
         self._save_model(self.folder.model, self.training)
@@ -55,8 +54,7 @@ class FitRun(Run):
 
     def _cross_validate(self) -> tuple[_Unseen, int]:
         learner, train = self.learner, self.learner.split.train
-        labels = [sample.label for sample in train]
-        found = folds(labels, self.guard.families(train), self.cfg.SEED) if learner.trainer.cross_validates() else []
+        found = learner.folds() if learner.trainer.cross_validates() else []
         logits = torch.empty(len(train), len(learner.split.classes))
         for fold in progress(found, "Cross-validating", "folds"):
             logits[fold.held_out] = learner.held_out_logits(fold.held_out)
@@ -70,16 +68,17 @@ class FitRun(Run):
         return fitted_temperature(unseen.logits, labels, len(set(self.guard.families(unseen.samples))))
 
     def _familiar(self, unseen_embeddings: Tensor) -> tuple[Tensor, float]:
-        """The references and the limit. Each class gives equally many references if there are too many."""
-        split, taken, samples = self.learner.split, Counter[int](), []
-        most = len(split.train) if len(split.train) <= MOST_REFERENCES else MOST_REFERENCES // len(split.classes)
-        for sample in split.train:
-            taken[sample.label] += 1
-            if taken[sample.label] <= max(2, most):
-                samples.append(sample)
-        references = self.learner.logits_and_embeddings(samples)[1]
+        """The references and the limit."""
+        train = self.learner.split.train
+        samples = [train[at] for at in spread_over_classes([sample.label for sample in train], MOST_REFERENCES)]
+        references = self._logits_and_embeddings(samples)[1]
         references = F.normalize(references, dim=-1).half()
         return references, familiarity_limit(references, self.guard.families(samples), unseen_embeddings)
+
+    def _logits_and_embeddings(self, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
+        """With the embeddings also of the images that left the tower early."""
+        logits, embeddings = self.learner.logits_and_embeddings(samples)
+        return logits, embeddings if embeddings.any(dim=1).all() else self.learner.frozen_features(samples)
 
     def _evaluate(self, part: str) -> Evaluation:
         split, held_out = self.learner.split, self._held_out()

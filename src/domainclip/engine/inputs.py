@@ -65,18 +65,20 @@ def for_evaluation(cfg: CfgNode, split: Split, model: SavedModel | None) -> Inpu
     guard, facts = Guard(cfg, split, reader), model.training if model else {}
     if model:
         guard.recall(model.seen, facts.get("split_fingerprint"), model.path)
-    guard.require_readable(split.part(cfg.TEST.SPLIT))
-    _require_in_range(reader, split, split.part(cfg.TEST.SPLIT), facts)
-    return Inputs(split, reader, guard, facts)
+    return _checked(Inputs(split, reader, guard, facts), cfg.TEST.SPLIT)
 
 
 def for_new_images(cfg: CfgNode, split: Split, reader: ImageReader, model: SavedModel) -> Guard:
     """Check the images of `evaluate`. Those that the model was trained on are left out like their near-copies."""
-    guard = Guard(cfg, split, reader, model.seen)
-    guard.require_readable(split.test)
-    _require_in_range(reader, split, split.test, model.training)
+    guard = _checked(Inputs(split, reader, Guard(cfg, split, reader, model.seen), model.training), "test").guard
     guard.require_some("test")
     return guard
+
+
+def _checked(images: Inputs, part: str) -> Inputs:
+    images.guard.require_readable(samples := images.split.part(part))
+    _require_in_range(images.reader, images.split, samples, images.facts)
+    return images
 
 
 def reader_for(cfg: CfgNode, split: Split) -> ImageReader:

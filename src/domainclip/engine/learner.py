@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from yacs.config import CfgNode
 
 from domainclip.data.batches import Batch, Batches, FileBatch, Plan
+from domainclip.data.folds import Fold, folds
 from domainclip.data.images import ImageReader
 from domainclip.data.splits import Sample, Split
 from domainclip.engine.cuda_graph import Gradients, Graphed
@@ -27,18 +28,24 @@ from domainclip.randomness import derive_seed, permutation, reproducible
 # With float16, steps are skipped until the loss scale is low enough. A few-shot run has no steps to spare.
 _FIRST_LOSS_SCALE = 2.0**10
 
+Families = Callable[[Sequence[Sample]], Sequence[int]]
+"""Gives a number for each image, shared by those that may not be divided between fitting and scoring."""
+
 
 class Learner:
     """Its batches, random draws and learning rate depend only on the seed and `steps_done`, so it resumes exactly."""
 
-    def __init__(self, cfg: CfgNode, trainer: Trainer, split: Split, reader: ImageReader) -> None:
+    def __init__(
+        self, cfg: CfgNode, trainer: Trainer, split: Split, reader: ImageReader, families: Families | None = None
+    ) -> None:
         self.cfg = cfg
         self.trainer = trainer
         self.split = split
         self.steps_done = 0
         precision = trainer.clip.precision
         self.batches = Batches(cfg, trainer.clip.image, reader, split)
-        self._data = TrainingData(split, self.batches, precision.device)
+        self.folds = cache(partial(_folds, split.train, families, cfg.SEED))
+        self._data = TrainingData(split, self.batches, precision.device, self.folds)
         self._parameters = [parameter for parameter in trainer.parameters() if parameter.requires_grad]
         self._scaler = torch.GradScaler(
             precision.device.type, _FIRST_LOSS_SCALE, enabled=precision.dtype == torch.float16
@@ -156,6 +163,10 @@ class Learner:
         logits, embeddings = map(torch.cat, zip(*parts, strict=True))
         return logits, embeddings
 
+    def frozen_features(self, samples: Sequence[Sample]) -> Tensor:
+        with self._evaluating("evaluate"):
+            return self._data.features(self.trainer.frozen_features, self.batches.in_order(samples))[0].cpu()
+
     def held_out_logits(self, held_out: Sequence[int]) -> Tensor:
         """The logits of the training images at these places, under a model that is fitted to the others."""
         with self._evaluating("cross-validate"):
@@ -214,6 +225,10 @@ class Learner:
         self.trainer.eval()
         with reproducible(self.cfg.SEED, purpose), torch.no_grad():
             yield
+
+
+def _folds(samples: Sequence[Sample], families: Families | None, seed: int) -> list[Fold]:
+    return folds([sample.label for sample in samples], families(samples) if families else range(len(samples)), seed)
 
 
 def _checked(logits: Tensor, samples: Sequence[Sample], batch: FileBatch) -> Tensor:

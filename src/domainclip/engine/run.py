@@ -45,7 +45,8 @@ class Run:
 
     def __init__(self, trainer: Trainer, images: inputs.Inputs, fingerprints: Mapping[str, Any]) -> None:
         self.cfg = cfg = trainer.cfg
-        self.learner = (EpisodicLearner if cfg.EPISODES.WAYS else Learner)(cfg, trainer, images.split, images.reader)
+        kind = EpisodicLearner if cfg.EPISODES.WAYS else Learner
+        self.learner = kind(cfg, trainer, images.split, images.reader, images.guard.families)
         self.folder = RunFolder(cfg.OUTPUT_DIR)
         self._fingerprints = {identity.MODEL: None, **fingerprints, **identity.fingerprints_of(trainer)}
         self.identity = flatten(cfg) | self._fingerprints

@@ -14,6 +14,7 @@ from domainclip import precision
 from domainclip.clip import Clip
 from domainclip.clip.named import note_on_seen_data
 from domainclip.data.batches import Batch, Batches, FileBatch
+from domainclip.data.folds import Fold
 from domainclip.data.splits import Split
 from domainclip.engine.code_digest import code_digest
 from domainclip.errors import require
@@ -48,10 +49,12 @@ class Progress(NamedTuple):
 class TrainingData:
     """The images that a method may learn from. The test images are not among them."""
 
-    def __init__(self, split: Split, batches: Batches, device: torch.device) -> None:
+    def __init__(self, split: Split, batches: Batches, device: torch.device, folds: Callable[[], list[Fold]]) -> None:
         self._train, self._val, self._batches = split.train, split.val, batches
         self._unlabelled = split.unlabelled
         self.labels = torch.tensor([sample.label for sample in split.train], device=device)
+        self.folds = folds
+        """Gives the folds of a cross-validation, none of which divides a patient, a scene or near-copies."""
         self.has_ended = False
         """In `finish`, whether the last step has been taken."""
         self._computed: dict[object, Any] = {}
@@ -167,7 +170,8 @@ class Trainer(nn.Module):
     def logits_and_embedding(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The logits, and the image tower's features, by which a model tells whether an image is familiar.
 
-        The default takes the features that `logits` computed on its way, so that the tower runs once.
+        The default takes the features that `logits` computed on its way, so that the tower runs once. A method
+        that recognises an image before the tower's end gives zeros for it, and otherwise its `frozen_features`.
         """
         with self.clip.image.recording() as computed:
             logits = self.logits(images)

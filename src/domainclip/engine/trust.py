@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from domainclip.engine.scoring import redivided
+
 # These were chosen on the training parts of six data sets.
 LOG_TEMPERATURE_DEVIATION = 0.5  # of the prior, which keeps the temperature near 1 when there are few images
 USUAL_SHARE, MARGIN = 0.9, 1.15  # the limit is a multiple of the distance that this share of the images stays within
@@ -32,13 +34,12 @@ class Trust:
         if scored == fitted or self.temperature == 1:
             return logits / self.temperature
         known = [at for at, name in enumerate(scored) if name in fitted]
-        own, logits = logits[:, known], logits.clone()
-        if known:
-            logits[:, known] = own.logsumexp(dim=-1, keepdim=True) + (own / self.temperature).log_softmax(dim=-1)
-        return logits
+        return redivided(logits, known, logits[:, known] / self.temperature)
 
     def is_familiar(self, embeddings: Tensor) -> Tensor:
-        return _distances(embeddings, self.references.to(embeddings.device)).amin(dim=-1) <= self.limit
+        """An embedding of zeros stands for an image that the trainer has already found to be like its own."""
+        is_near = _distances(embeddings, self.references.to(embeddings.device)).amin(dim=-1) <= self.limit
+        return is_near | (embeddings == 0).all(dim=-1)
 
 
 def fitted_temperature(logits: Tensor, labels: Tensor, independent: int) -> float:

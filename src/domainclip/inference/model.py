@@ -299,12 +299,13 @@ class Model:
     def _score(self, batch: ReadBatch, with_features: bool) -> _Scored:
         if not len(batch.images):
             return _Scored(batch.attempts, torch.empty(0, len(self.labels)), [], torch.empty(0))
-        logits, familiar = self.outputs(files := batch.files)
-        images = argument_for(self.trainer.logits, files)
+        (logits, familiar), features = self.outputs(files := batch.files), torch.empty(0)
+        if with_features:
+            logits, features = self.trainer.logits_and_features(argument_for(self.trainer.logits, files))
+            logits = self.calibrated(logits)
         require_no_nan(logits, [attempt.path for attempt in batch.attempts if not attempt.error])
-        features = self.trainer.logits_and_features(images)[1].cpu() if with_features else torch.empty(0)
         flags = [None] * len(logits) if familiar is None else familiar.tolist()
-        return _Scored(batch.attempts, logits.cpu(), flags, features)
+        return _Scored(batch.attempts, logits.cpu(), flags, features.cpu())
 
 
 def _checked(classes: Sequence[str]) -> tuple[str, ...]:

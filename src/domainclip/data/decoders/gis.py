@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import reduce
 from pathlib import Path
 from struct import Struct
 from typing import Any
@@ -97,7 +98,8 @@ def _is_fill(raster: Raster) -> Any:
     """Where a scene has a border or a gap that it does not tag. With 8 bits or one band, a 0 alone may be real."""
     is_zero = ~raster.values.any(axis=-1)
     is_telling = raster.values.dtype != np.uint8 and len(set(raster.shown)) > 1
-    return (is_zero & (is_telling or is_zero.all())) | np.isin(raster.values, USUAL_FILL_VALUES).all(axis=-1)
+    is_usual = reduce(np.logical_or, (raster.values == own for own in USUAL_FILL_VALUES))  # np.isin is far slower
+    return (is_zero & (is_telling or is_zero.all())) | is_usual.all(axis=-1)
 
 
 def _read_part(file: Any, bands: Sequence[int], revision: int, every_band: bool, window: Any) -> Raster:

@@ -55,7 +55,7 @@ def list_windows(layers: Sequence[Layer], scenes: Sequence[Path], size: int | st
             require(scene.crs, f"{path} has no coordinate system (CRS), so no point or polygon can be placed on it.")
             require(scene.pixel_size(), f"The coordinate system of {path} does not place it on the Earth.")
             _require_whole(scene, grids)
-            side = scene.window_side(size)
+            side, earlier = scene.window_side(size), len(found)
             for feature, part, shape in progress(list(_in_pixels(layers, scene)), "Cutting windows", "features"):
                 centres, fits = _centres(shape, side)
                 too_small |= set() if fits else {feature.name}
@@ -65,7 +65,7 @@ def list_windows(layers: Sequence[Layer], scenes: Sequence[Path], size: int | st
                     own := [_Found(feature, part, replace(one, polygon=polygon)) for one in filter(None, windows)]
                 )
                 without_data |= set() if own else {feature.name}
-            if count := sum(own.window.path == str(path) for own in found):
+            if count := len(found) - earlier:
                 logger.info(f"{count:,} window(s) from {path}")
                 kinds.setdefault(f"{scene.file.count} band(s) of {scene.file.dtypes[0]}", path)
     require(

@@ -45,8 +45,8 @@ def write_cells(path: Path, grid: Grid, records: NDArray[Any]) -> None:
     _write_layer(path, grid.scene, "Polygon", parts)
 
 
-def write_uncertain(path: Path, grid: Grid, records: NDArray[Any]) -> int:
-    """Write the places to label next, with an empty column for their labels, and return their number."""
+def write_uncertain(path: Path, grid: Grid, records: NDArray[Any]) -> None:
+    """Write the places to label next, with an empty column for their labels."""
     numbers = np.array(_uncertain(grid, records), int)
     centres = np.reshape([grid.scene.outline(grid.window(number)).mean(axis=0) for number in numbers.tolist()], (-1, 2))
     known = _columns(grid, numbers, records.ravel()[numbers])
@@ -55,7 +55,6 @@ def write_uncertain(path: Path, grid: Grid, records: NDArray[Any]) -> int:
     columns = {label: np.full(len(numbers), None, object)}
     columns |= {name: values for name, values in others.items() if name != label.lower()}
     _write_layer(path, grid.scene, "Point", [(shapely.points(grid.scene.to_map(centres)), columns)])
-    return len(numbers)
 
 
 def _uncertain(grid: Grid, records: NDArray[Any]) -> list[int]:
