@@ -16,7 +16,8 @@ from domainclip.engine.building import build_trainer
 from domainclip.engine.spec import RunSpec
 from domainclip.errors import DomainClipError
 from domainclip.precision import Precision
-from domainclip.trainers.blend_parts import DOMAINS, STATISTICS, View, ridge_regression
+from domainclip.trainers.blend_head import ridge_regression
+from domainclip.trainers.blend_parts import DOMAINS, STATISTICS, View
 
 
 def unit(x):
@@ -56,7 +57,7 @@ def test_the_scores_are_the_formula(recipe, domain, groups, ridge, weights, stan
     described, queries, text_features = (torch.tensor(own).float() for own in (train, test, text))
     described, queries = (blend.describer.used_in(DOMAINS[domain], own) for own in (described, queries))
     head = blend.fit_head(described.unflatten(0, (2, -1)), torch.tensor(labels), text_features, DOMAINS[domain])
-    scores = blend.scores(head, *head.scaling(queries)).numpy()
+    scores = head(queries).numpy()
     assert scores == pytest.approx(prior_test + regression.predict(x_test), abs=2e-3)
 
 
@@ -141,7 +142,7 @@ def test_unlabelled_images_mend_what_one_odd_example_gets_wrong(backbone):
             blend.fit_head(described[None, :4], labels[:4], text, DOMAINS["other"], pool)
             for pool in (None, described[4:200])
         )
-        without, with_pool = (blend.scores(head, *head.scaling(described[200:])).argmax(1) for head in heads)
+        without, with_pool = (head(described[200:]).argmax(1) for head in heads)
         gains.append(float((with_pool == labels[200:]).sum() - (without == labels[200:]).sum()) / 2)
     assert np.mean(gains) > 10
 

@@ -3,8 +3,7 @@
 It has a closed form, so there are no training steps and nothing to choose on validation images.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -14,28 +13,17 @@ from torch.nn import functional as F
 from yacs.config import CfgNode
 
 from domainclip import precision
-from domainclip.data.folds import spread_over_classes
 from domainclip.data.names import name_key
 from domainclip.engine import Episode, Images, Setting, Trainer, TrainingData, cached_in_eval, takes_files
 from domainclip.engine.scoring import redivided
 from domainclip.errors import require
 from domainclip.features import ImageFiles, selected
 from domainclip.registry import TRAINERS
-from domainclip.transductive import margin, refine
 
 from .blend_describer import Describer
-from .blend_exits import DOUBT, MOST_IMAGES, Exits, Readings, fitted_limits, lead
-from .blend_parts import DOMAINS, VIEWS, Domain, Scaling, View, ridge_regression
-
-PSEUDO_LABEL_SHARPNESS = 4.0
-
-
-class Head(NamedTuple):
-    """A fitted regression."""
-
-    text: Tensor  # [classes, embedding]
-    scaling: Scaling
-    weight: Tensor  # [inputs + 1, classes], with the bias last
+from .blend_exits import MOST_IMAGES, Exits, Readings, fitted_limits, staged_scores
+from .blend_head import Head, ZeroShot
+from .blend_parts import DOMAINS, VIEWS, Domain, Scaling, View
 
 
 class Described(NamedTuple):
@@ -131,9 +119,8 @@ class Blend(Trainer):
     @cached_in_eval
     def head(self) -> Head:
         text = self.text if self.text.numel() else self.class_features(self.fitted_classes, self.domain)
-        return Head(
-            text, Scaling(self.describer.widths_in(self.domain), self.mean, self.deviation, self.whitening), self.weight
-        )
+        scaling = Scaling(self.describer.widths_in(self.domain), self.mean, self.deviation, self.whitening)
+        return Head(self.zero_shot(text), scaling, self.weight)
 
     @cached_in_eval
     def exits(self) -> Exits | None:
@@ -168,10 +155,8 @@ class Blend(Trainer):
 
     def described_for_test(self, images: Images, domain: Domain) -> Tensor:
         views = domain.views[: self.options.TEST_VIEWS]
-        described = self.describer.used_in(
-            domain, torch.stack([self.describer[view](images) for view in views]).mean(dim=0)
-        )
-        return with_bands(described, [images])
+        described = torch.stack([self.describer[view](images) for view in views]).mean(dim=0)
+        return with_bands(self.describer.used_in(domain, described), [images])
 
     def describe_all(self, data: TrainingData) -> Described:
         whole = data.features(self.describer[View()], data.train())[0]
@@ -189,38 +174,35 @@ class Blend(Trainer):
         (_, self.mean, self.deviation, self.whitening), self.weight = head.scaling, head.weight
         self.domain_number.fill_(list(DOMAINS).index(name))
         self.bind(self.classes)
-        if self.options.EARLY_EXIT and min(self.options.DEPTHS) < 12 and (trials := self.try_exits(data)):
-            exits = self.fit_exits(labelled, data.labels, head.scaling)
+        if self.options.EARLY_EXIT and min(self.options.DEPTHS) < 12 and data.folds():
+            self.exit_limits = fitted_limits(self.try_exits(data))
+            exits = self.fit_exits(head, labelled, data.labels)
             self.exit_weight, self.exit_references = exits.weight, exits.references
-            self.exit_limits = fitted_limits(trials)
 
     def try_exits(self, data: TrainingData) -> list[tuple[Readings, Tensor]]:
         """For some folds of a cross-validation, what the exits and the whole tower make of the held-out images."""
         labelled, trials = data.once(self.describe_all).labelled, list[tuple[Readings, Tensor]]()
         for fold in data.folds():
             if sum(len(final) for _, final in trials) < MOST_IMAGES:
-                head, exits = self.fitted_without(data, data.labels.new_tensor(fold.held_out), with_exits=True)
-                assert exits
-                trials.append((exits.read(labelled[0, fold.scored]), self.of_views(head, labelled[:, fold.scored])))
+                head, *kept = self.fitted_without(data, data.labels.new_tensor(fold.held_out))
+                views = labelled[: self.options.TEST_VIEWS, fold.scored]
+                trials.append((self.fit_exits(head, *kept).read(views[0]), head(views.mean(dim=0))))
         return trials
 
-    def fitted_without(self, data: TrainingData, held_out: Tensor, with_exits: bool) -> tuple[Head, Exits | None]:
+    def held_out_logits(self, data: TrainingData, held_out: Tensor) -> Tensor:
+        head, *kept = self.fitted_without(data, held_out)
+        views = data.once(self.describe_all).labelled[: self.options.TEST_VIEWS, held_out]
+        if not self.options.EARLY_EXIT:
+            return self.domain.sharpness * head(views.mean(dim=0))
+        exits = self.fit_exits(head, *kept) if self.exits() else None
+        return self.domain.sharpness * staged_scores(head, exits, views[0], lambda _: views[-1])[0]
+
+    def fitted_without(self, data: TrainingData, held_out: Tensor) -> tuple[Head, Tensor, Tensor]:
+        """A head for the other training images, with their descriptions and labels."""
         _, labelled, unlabelled = data.once(self.describe_all)
         kept = torch.ones_like(data.labels, dtype=torch.bool).index_fill(0, held_out, False)
         labelled, labels = labelled[:, kept], data.labels[kept]
-        head = self.fit_head(labelled, labels, self.head().text, self.domain, unlabelled)
-        return head, self.fit_exits(labelled, labels, head.scaling) if with_exits else None
-
-    def held_out_logits(self, data: TrainingData, held_out: Tensor) -> Tensor:
-        head, exits = self.fitted_without(data, held_out, with_exits=bool(self.exit_limits.numel()))
-        views = data.once(self.describe_all).labelled[:, held_out]
-        if not self.options.EARLY_EXIT:
-            return self.domain.sharpness * self.of_views(head, views)
-        return self.domain.sharpness * self.staged_scores(head, exits, views[0], lambda _: views[1])[0]
-
-    def of_views(self, head: Head, views: Tensor) -> Tensor:
-        """The scores of the whole tower, from the [views, images, description] of some images."""
-        return self.scores(head, *head.scaling(views[: self.options.TEST_VIEWS].mean(dim=0)))
+        return self.fit_head(labelled, labels, self.head().zero_shot.text, self.domain, unlabelled), labelled, labels
 
     def domain_of(self, described: Tensor) -> str:
         if self.options.DOMAIN != "auto":
@@ -231,68 +213,15 @@ class Blend(Trainer):
     def fit_head(
         self, described: Tensor, labels: Tensor, text: Tensor, domain: Domain, unlabelled: Tensor | None = None
     ) -> Head:
-        """Fit what the zero-shot score lacks, from the [views, images, description] of the training images.
+        widths = self.describer.widths_in(domain)
+        return Head.fitted(self.options, self.zero_shot(text), widths, described, labels, unlabelled)
 
-        The `unlabelled` images are labelled by a first fit and by each other, and then join a second fit.
-        """
-        views, options = len(described), self.options
-        scaling = Scaling.fitted(
-            described.flatten(0, 1),
-            labels.repeat(views),
-            self.describer.widths_in(domain),
-            options.STANDARDISE,
-            options.BAND_WEIGHT,
-        )
-        x, image = scaling(described.flatten(0, 1))
-        missing = F.one_hot(labels.repeat(views), len(text)) - self.prior(image, text)
-        weights = self.row_weights(labels, views)
-        head = Head(text, scaling, ridge_regression(x, missing, weights, options.RIDGE))
-        if unlabelled is None:
-            return head
-        more, image = scaling(unlabelled)
-        scores = refine(self.scores(head, more, image), more, shots=len(labels) // len(text), centres=True)
-        guessed = (PSEUDO_LABEL_SHARPNESS * scores / margin(scores)).softmax(dim=-1) - self.prior(image, text)
-        rows = (x, more), (missing, guessed), (weights, x.new_full([len(more)], options.UNLABELLED_WEIGHT))
-        x, missing, weights = map(torch.cat, rows)
-        return Head(text, scaling, ridge_regression(x, missing, weights, options.RIDGE))
+    def fit_exits(self, head: Head, described: Tensor, labels: Tensor) -> Exits:
+        columns = self.describer.early_columns(self.domain, described.shape[-1])
+        return Exits.fitted(self.options, head, columns, described, labels, self.exit_limits)
 
-    def fit_exits(self, described: Tensor, labels: Tensor, scaling: Scaling) -> Exits:
-        chosen = spread_over_classes(labels.tolist(), MOST_IMAGES)
-        columns, views = self.describer.early_columns(self.domain, len(scaling.mean)), len(described)
-        targets = F.one_hot(labels[chosen].repeat(views), len(self.classes))
-        weights = self.row_weights(labels[chosen], views)
-        exits = Exits.fitted(columns, scaling, described[:, chosen], targets, weights, self.options.RIDGE)
-        return replace(exits, limits=self.exit_limits)
-
-    def row_weights(self, labels: Tensor, views: int) -> Tensor:
-        sizes = labels.bincount()
-        balanced = len(labels) / sizes.count_nonzero() / sizes[labels]
-        return (balanced if self.options.BALANCE_CLASSES else torch.ones_like(balanced)).repeat(views) / views
-
-    def prior(self, image: Tensor, text: Tensor) -> Tensor:
-        options, cosines = self.options, image @ text.T
-        probabilities = (self.clip.logit_scale * cosines).softmax(dim=-1)
-        return options.COSINE_WEIGHT * (cosines - cosines.mean(-1, True)) + options.PROBABILITY_WEIGHT * probabilities
-
-    def scores(self, head: Head, x: Tensor, image: Tensor) -> Tensor:
-        return self.prior(image, head.text) + x @ head.weight[:-1] + head.weight[-1]
-
-    def staged_scores(
-        self, head: Head, exits: Exits | None, first: Tensor, second_view: Callable[[Tensor], Tensor]
-    ) -> tuple[Tensor, Tensor]:
-        """The scores of the first stage that is sure of each image, and whether that is an exit.
-
-        Args:
-            first: the descriptions of the first view.
-            second_view: gives those of the second. They matter only for the images in the mask that it is given.
-        """
-        scores = self.scores(head, *head.scaling(first))
-        early, has_left = exits(first) if exits else (scores, torch.zeros_like(scores[:, 0], dtype=torch.bool))
-        if self.options.TEST_VIEWS > 1:
-            is_in_doubt = ~has_left & (lead(scores) < DOUBT)
-            of_both = self.scores(head, *head.scaling((first + second_view(is_in_doubt)) / 2))
-            scores = torch.where(is_in_doubt[:, None], of_both, scores)
-        return torch.where(has_left[:, None], early, scores), has_left
+    def zero_shot(self, text: Tensor) -> ZeroShot:
+        return ZeroShot(text, self.clip.logit_scale, self.options.COSINE_WEIGHT, self.options.PROBABILITY_WEIGHT)
 
     def staged_logits(self, images: Images) -> Tensor:
         def used(described: Tensor) -> Tensor:
@@ -308,7 +237,8 @@ class Blend(Trainer):
             first = self.describer.as_far_as_needed(images, suffices=lambda so_far: exits(used(so_far))[1])
         else:
             first = self.describer[View()](images)
-        scores, has_left = self.staged_scores(self.head(), exits, used(first), second_view)
+        has_second_view = self.options.TEST_VIEWS > 1
+        scores, has_left = staged_scores(self.head(), exits, used(first), second_view if has_second_view else None)
         self.clip.image.record(torch.where(has_left[:, None], 0, first[:, : self.clip.embed_dim]))
         return self.asked_logits(scores, self.head().scaling(used(first))[1])
 
@@ -324,13 +254,13 @@ class Blend(Trainer):
         labels = torch.arange(ways * shots, device=support.device) // shots
         head = self.fit_head(self.describer.used_in(domain, support[:, views]).transpose(0, 1), labels, text, domain)
         queries = self.describer.used_in(domain, episode.queries[:, views[: self.options.TEST_VIEWS]].mean(dim=1))
-        return domain.sharpness * self.scores(head, *head.scaling(queries))
+        return domain.sharpness * head(queries)
 
     def logits_and_features(self, images: Images) -> tuple[Tensor, Tensor]:
         described = self.described_for_test(images, self.domain)
         self.clip.image.record(described[:, : self.clip.embed_dim])
         x, image = self.head().scaling(described)
-        return self.asked_logits(self.scores(self.head(), x, image), image), x
+        return self.asked_logits(self.head()(described), image), x
 
     def asked_logits(self, scores: Tensor, image: Tensor) -> Tensor:
         """The logits of the present classes, from the scores of the fitted ones."""

@@ -1,7 +1,7 @@
 """Blend's early exits: regressions on the first depths alone, which answer for the images that they are sure of."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -9,8 +9,12 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from yacs.config import CfgNode
 
-from .blend_parts import Scaling, ridge_regression
+from domainclip.data.folds import spread_over_classes
+
+from .blend_head import Head, ridge_regression, row_weights
+from .blend_parts import Scaling
 
 # These were chosen on the training parts of six data sets, and on pairs and triples of their classes.
 AGREEMENT = 0.93  # the estimated probability that the whole tower would give the same class
@@ -37,19 +41,19 @@ class Exits:
 
     @classmethod
     def fitted(
-        cls,
-        columns: Sequence[Tensor],
-        scaling: Scaling,
-        described: Tensor,
-        targets: Tensor,
-        weights: Tensor,
-        penalty: float,
+        cls, options: CfgNode, head: Head, columns: Sequence[Tensor], described: Tensor, labels: Tensor, limits: Tensor
     ) -> Self:
-        """Exits without limits, from the training images' [views, images, description] and a target for each row."""
-        x = scaling(described.flatten(0, 1))[0]
+        """From the [views, images, description] of the images that `head` was fitted to."""
+        chosen, views = spread_over_classes(labels.tolist(), MOST_IMAGES), len(described)
+        described, labels = described[:, chosen], labels[chosen]
+        x = head.scaling(described.flatten(0, 1))[0]
+        targets = F.one_hot(labels.repeat(views), head.weight.shape[1])
+        weights = row_weights(labels, views, options.BALANCE_CLASSES)
         # A part of the input is shorter than the whole, so its penalty is smaller.
-        matrices = [ridge_regression(x[:, own], targets, weights, penalty * len(own) / x.shape[1]) for own in columns]
-        return cls(columns, scaling, torch.cat(matrices), scaling.standardised(described[0]).half(), x.new_empty(0))
+        matrices = [
+            ridge_regression(x[:, own], targets, weights, options.RIDGE * len(own) / x.shape[1]) for own in columns
+        ]
+        return cls(columns, head.scaling, torch.cat(matrices), head.scaling.standardised(described[0]).half(), limits)
 
     @cached_property
     def _parts(self) -> list[tuple[Tensor, Tensor, Tensor]]:
@@ -70,6 +74,23 @@ class Exits:
         is_sure = (lead(scores) >= least_leads) & (distances <= reaches)
         is_first = is_sure & (is_sure.long().cumsum(dim=0) == 1)
         return torch.where(is_first[..., None], scores, 0).sum(dim=0), is_sure.any(dim=0)
+
+
+def staged_scores(
+    head: Head, exits: Exits | None, first: Tensor, second_view: Callable[[Tensor], Tensor] | None
+) -> tuple[Tensor, Tensor]:
+    """The scores of the first stage that is sure of each image, and whether that is an exit.
+
+    Args:
+        first: the descriptions of the first view.
+        second_view: gives those of the second. They matter only for the images in the mask that it is given.
+    """
+    scores = head(first)
+    early, has_left = exits(first) if exits else (scores, torch.zeros_like(scores[:, 0], dtype=torch.bool))
+    if second_view:
+        is_in_doubt = ~has_left & (lead(scores) < DOUBT)
+        scores = torch.where(is_in_doubt[:, None], head((first + second_view(is_in_doubt)) / 2), scores)
+    return torch.where(has_left[:, None], early, scores), has_left
 
 
 def lead(scores: Tensor) -> Tensor:

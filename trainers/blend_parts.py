@@ -136,13 +136,3 @@ def _whitening(centred: Tensor, labels: Tensor) -> Tensor:
     )
     matrix = torch.linalg.inv(torch.linalg.cholesky(covariance)).T
     return (matrix / scales[:, None] / (values @ matrix).square().sum(dim=1).mean().sqrt()).float()
-
-
-def ridge_regression(x: Tensor, targets: Tensor, weights: Tensor, penalty: float) -> Tensor:
-    """The [inputs + 1, outputs] matrix, with the bias last, for rows that each count with their weight."""
-    roots = weights.sqrt()[:, None]
-    x, targets = F.pad(x, (0, 1), value=1).mul_(roots), roots * targets
-    ridge = penalty * torch.eye(min(x.shape), device=x.device)
-    if len(x) < x.shape[1]:  # the dual form gives the same solution from a smaller system
-        return x.T @ torch.linalg.solve(x @ x.T + ridge, targets)
-    return torch.linalg.solve(x.T @ x + ridge, x.T @ targets)
