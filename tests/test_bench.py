@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 import torch
 
@@ -42,6 +43,16 @@ def test_prediction_is_timed_beside_open_clip(images, backbone, data_root, tmp_p
     figures = json.loads((tmp_path / "bench.json").read_text())["prediction"]
     assert figures["images"] == images
     assert f"{figures['map'] / figures['baseline']:.1f}x" in capsys.readouterr().out.splitlines()[-1]
+
+
+def test_images_that_open_clip_cannot_read_are_refused_at_once(backbone, tmp_path, monkeypatch):
+    monkeypatch.setattr(bench, "_in_a_process", bench._call)
+    monkeypatch.setenv("DOMAINCLIP_CACHE", str(tmp_path))
+    for number in range(12):
+        (folder := tmp_path / "data" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        workload.write_scene(folder / f"{number}.tif", np.full((8, 8, 5), number, np.uint16))
+    with pytest.raises(SystemExit, match=r"\d\.tif is no 8-bit grey or RGB picture"):
+        main(["bench", "--data", str(tmp_path / "data"), "MODEL.BACKBONE.NAME", backbone])
 
 
 def test_the_check_of_a_device_passes_and_names_what_fails(backbone, encoder, tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import COLOURS, results, write_images
+from tiny import COLOURS, results, write_clip, write_images
 
 import domainclip
 from domainclip.clip.block import Block
@@ -118,6 +118,25 @@ def test_one_image_of_each_class_gives_no_exit(backbone, tmp_path):
     model = domainclip.fit(write_images(tmp_path, 1, THREE), backbone=backbone)
     assert model.trainer.exits() is None
     assert [own.label for own in model.predict(clear(7))] == list(THREE) * 4
+
+
+@pytest.mark.parametrize("depths", [(), (12,), (8, 4, 8)])
+def test_any_depths_will_do(depths, data, backbone):
+    model = domainclip.fit(data, backbone=backbone, settings={"TRAINER.BLEND.DEPTHS": depths})
+    assert [own.label for own in model.predict(clear(9))] == list(THREE) * 4
+    assert (model.trainer.exits() is not None) == (len(depths) > 1)
+
+
+def test_a_tower_that_cannot_stop_early_has_no_exit(data, tmp_path):
+    resnet = write_clip(tmp_path, vision_cfg={"image_size": 32, "layers": [1, 1, 1, 1], "width": 8})
+    assert domainclip.fit(data, backbone=resnet).trainer.exits() is None
+
+
+def test_the_logits_have_a_gradient_for_the_image(saved):
+    images = torch.randn(2, 3, 32, 32, requires_grad=True)
+    domainclip.load(saved).trainer.logits(images)[:, 0].sum().backward()
+    assert images.grad.isfinite().all()
+    assert images.grad.any()
 
 
 def test_only_fit_takes_the_shortcuts(train, tmp_path):

@@ -4,7 +4,6 @@ It has a closed form, so there are no training steps and nothing to choose on va
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -53,7 +52,7 @@ class Blend(Trainer):
         "COSINE_WEIGHT": Setting(3.0, "The weight of the zero-shot cosines in the first score."),
         "PROBABILITY_WEIGHT": Setting(0.15, "The weight of the zero-shot probabilities in the first score."),
         "UNLABELLED_WEIGHT": Setting(0.5, "The weight of an unlabelled image, where a labelled one has 1.", above=0),
-        "TEST_VIEWS": Setting(2, "Views per prediction. 1 is twice as fast.", at_least=1, below=3, free_at_test=True),
+        "TEST_VIEWS": Setting(2, "The most views per prediction.", at_least=1, below=3, free_at_test=True),
         "EARLY_EXIT": Setting(
             False,
             "Stop at an earlier depth that is sure of an image, and take the second view only in doubt.",
@@ -161,8 +160,14 @@ class Blend(Trainer):
     def describe_all(self, data: TrainingData) -> Described:
         whole = data.features(self.describer[View()], data.train())[0]
         domain = DOMAINS[name := self.domain_of(whole)]
-        others = (data.features(self.describer[view], data.train())[0] for view in domain.views[1:])
-        labelled = torch.stack([self.describer.used_in(domain, own) for own in chain([whole], others)])
+
+        @takes_files
+        def in_other_views(images: Images) -> Tensor:
+            views = [self.describer[view](images) for view in domain.views[1:]]
+            return self.describer.used_in(domain, torch.stack(views, dim=1))
+
+        others = data.features(in_other_views, data.train())[0].transpose(0, 1)
+        labelled = torch.cat([self.describer.used_in(domain, whole)[None], others])
         labelled = with_bands(labelled, (batch.files for batch in data.train()))
         pool = [self.described_for_test(batch.files, domain) for batch in data.unlabelled()]
         return Described(name, labelled, torch.cat(pool) if pool else None)
@@ -174,7 +179,8 @@ class Blend(Trainer):
         (_, self.mean, self.deviation, self.whitening), self.weight = head.scaling, head.weight
         self.domain_number.fill_(list(DOMAINS).index(name))
         self.bind(self.classes)
-        if self.options.EARLY_EXIT and min(self.options.DEPTHS) < 12 and data.folds():
+        can_stop_early = self.clip.image.standard and any(depth < 12 for depth in self.options.DEPTHS)
+        if self.options.EARLY_EXIT and can_stop_early and data.folds():
             self.exit_limits = fitted_limits(self.try_exits(data))
             exits = self.fit_exits(head, labelled, data.labels)
             self.exit_weight, self.exit_references = exits.weight, exits.references

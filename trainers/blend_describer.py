@@ -45,27 +45,33 @@ class Describer:
 
     def as_far_as_needed(self, images: Images, suffices: Callable[[Tensor], Tensor]) -> Tensor:
         """The descriptions of the first view. Once `suffices` is true of an image, its later groups may stay NaN."""
-        cache = self[View()]
-        if not isinstance(cache, FeatureCache) or not self._tower.standard or torch.compiler.is_exporting():
+        cache, needs_gradient = self[View()], isinstance(images, Tensor) and images.requires_grad
+        if not isinstance(cache, FeatureCache) or needs_gradient or torch.compiler.is_exporting():
             return cache(images)
         described = cache.stored(images)
-        running = computed = described.isnan().any(dim=1) & ~suffices(described)
-        if not running.any():
-            return described
-        passage, groups = Passage(self._tower, pixels_of(images)[running]), described.split(self.widths, dim=-1)
-        for depth in sorted(set(self._depths)):
-            summaries = passage.read_patches(depth, self._summarised)
-            for place, own in enumerate(self._group_depths[1:]):
-                if own == depth:
-                    groups[1 + place][running] = summaries[:, place // len(self._depths)]
-            goes_on = running & ~suffices(described)
-            passage.keep(goes_on[running])
-            if not (running := goes_on).any():
-                break
-        else:
-            groups[0][running] = F.normalize(passage.features(), dim=-1)
-        cache.store(images, described, computed)
+        unfinished = described.isnan().any(dim=1) & ~suffices(described)
+        if unfinished.any():
+            self._fill_in(described, pixels_of(images), unfinished, suffices)
+            cache.store(images, described, unfinished)
         return described
+
+    def _fill_in(
+        self, described: Tensor, images: Tensor, running: Tensor, suffices: Callable[[Tensor], Tensor]
+    ) -> None:
+        """Write into the `running` rows, one depth at a time."""
+        passage, (features, statistics) = (
+            Passage(self._tower, images[running]),
+            described.tensor_split(self.widths[:1], 1),
+        )
+        by_depth = statistics.unflatten(1, (len(self._statistics), len(self._depths), -1)).unbind(dim=2)
+        for depth, place in sorted((depth, place) for place, depth in enumerate(self._depths)):
+            by_depth[place][running] = passage.read_patches(depth, self._summarised)
+            goes_on = running & ~suffices(described)
+            if not goes_on.any():
+                return
+            passage.keep(goes_on[running])
+            running = goes_on
+        features[running] = F.normalize(passage.features(), dim=-1)
 
     def used_in(self, domain: Domain, described: Tensor) -> Tensor:
         groups = described.split(self.widths, dim=-1)

@@ -96,7 +96,7 @@ class FeatureCache:
     def _read(self, images: Images) -> tuple[Tensor, Tensor]:
         """The stored features, and a mask of the images that lack any."""
         keys, blank = _keys_of(images), torch.full(self._response.shape, torch.nan).to(self._response.dtype)
-        rows, unknown = self._cache.read(keys), _as_bytes(blank)
+        rows, unknown = self._cache.read(keys) if keys else {}, _as_bytes(blank)
         found = [rows.get(key) for key in keys] or [None] * len(pixels_of(images))
         joined = torch.frombuffer(bytearray().join(row or unknown for row in found), dtype=blank.dtype)
         missing = torch.tensor([row is None for row in found]) | joined.view(len(found), -1).isnan().any(dim=1)

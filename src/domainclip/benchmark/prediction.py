@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import open_clip
 import torch
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from domainclip import log
 from domainclip.api import Model, fit
@@ -47,10 +47,13 @@ def images_per_second(
         settings = {BACKBONE: GENERAL[BACKBONE].default if random else DEFAULT_BACKBONE}
         settings |= {key: value for key, value in given.items() if key in known}
         settings |= provide_weights(folder, settings, (), random) if random else {}
-        split = _real_split(data) if data else noise_split(folder, NOISE_CLASSES, NOISE_SHOTS, 0, ROUNDS * images)
+        split = (
+            _real_split(data, settings) if data else noise_split(folder, NOISE_CLASSES, NOISE_SHOTS, 0, ROUNDS * images)
+        )
         paths = [split.source(split.test[at]) for at in permutation(len(split.test), "bench")][: ROUNDS * images]
         training = [split.source(sample) for sample in split.train]
-        model = fit(training, [split.labels[sample.label] for sample in split.train], settings=settings)
+        of_model = {key: value for key, value in settings.items() if not key.startswith("DATASET.")}
+        model = fit(training, [split.labels[sample.label] for sample in split.train], settings=of_model)
         timers = {"files": partial(_time_files, model), "map": partial(_time_map, model, folder)}
         if with_baseline:
             clip = Clip.load(settings[BACKBONE], precision, settings.get(BACKBONE_WEIGHTS, ""), plain=True)
@@ -59,15 +62,26 @@ def images_per_second(
             timer(training[:WARM_UP])
         rounds = [{kind: timer(paths[at::ROUNDS]) for kind, timer in timers.items()} for at in range(ROUNDS)]
     rates = {kind: len(paths) / sum(own[kind] for own in rounds) for kind in timers}
-    clip = model.trainer.clip
-    return {"backbone": clip.name, "precision": clip.precision.name, "images": data.name if data else "noise", **rates}
+    clip, kind = model.trainer.clip, data.resolve().name if data else "noise"
+    return {"backbone": clip.name, "precision": clip.precision.name, "images": kind, **rates}
 
 
-def _real_split(data: Path) -> Split:
+def _real_split(data: Path, settings: Mapping[str, str]) -> Split:
     shares = {"DATASET.SPLIT": (0.5, 0.0, 0.5), "DATASET.NUM_SHOTS": SHOTS}
-    split = load_split(RunSpec({"TRAINER.NAME": "Blend", "DATASET.PATH": data, **shares}, "custom").configure())
+    spec = RunSpec({"TRAINER.NAME": "Blend", "DATASET.PATH": data, **shares, **settings}, "custom")
+    split = load_split(spec.configure())
     require(len(split.test) >= ROUNDS, f"{data} has too few images to time.")
+    for sample in (*split.train, *split.test):
+        require(_is_ordinary(sample.path), f"{sample.path} is no 8-bit grey or RGB picture, as open_clip needs.")
     return split
+
+
+def _is_ordinary(path: str) -> bool:
+    try:
+        with Image.open(path) as image:
+            return image.mode in ("L", "P", "RGB") or (image.mode == "RGBA" and image.format == "PNG")
+    except UnidentifiedImageError:
+        return False
 
 
 def _time_files(model: Model, paths: Sequence[Any]) -> float:

@@ -15,6 +15,7 @@ from domainclip.clip.plain import PlainImageTower, PlainTextTower
 from domainclip.clip.text import TextTower
 from domainclip.clip.tokenizer import load_tokenizer
 from domainclip.clip.traits import Traits, traits_of
+from domainclip.errors import require
 from domainclip.features import Extractor, FeatureCache, Images, pixels_of
 from domainclip.precision import Precision
 
@@ -36,6 +37,10 @@ class Clip:
         """What decides the features besides the weights. A saved model opens only with the same."""
         model.visual.to(precision.device)
         self.image = (PlainImageTower if plain else ImageTower)(name, model, precision)
+        require(
+            self.image.standard or not precision.quantises,
+            f"The precision int8 needs a standard vision transformer, which the backbone {name!r} does not have.",
+        )
         if not plain:
             self.image.take_over_blocks(frozen)
         self._uncached = self.image.without_additions

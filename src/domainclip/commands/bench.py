@@ -53,7 +53,8 @@ def run(args: argparse.Namespace) -> None:
     )
     if args.json:
         write_json(args.json, record)
-    require(all(case["ours"] for case in record["cases"]), "A measurement ran out of memory.")
+    is_whole = record["prediction"] is not None and all(case["ours"] for case in record["cases"])
+    require(is_whole, "A measurement ran out of memory.")
 
 
 def measure(
@@ -70,6 +71,9 @@ def measure(
 
     from domainclip.progress import progress
 
+    # This comes first, so that a fault in `data` loses no other measurement.
+    asked = images, given, data, random_weights, with_baseline
+    prediction = _in_a_process("prediction.images_per_second", *asked) if with_prediction else {}
     kinds = ["ours", "baseline"] if with_baseline else ["ours"]
     with TemporaryDirectory() as folder:
         trainers = [name for name, _, _ in cases]
@@ -79,8 +83,6 @@ def measure(
         results: dict[tuple[str, int, int], dict[str, Any]] = {case: {} for case in cases}
         for case, kind in progress(list(product(cases, kinds)), "Measuring", "cases"):
             results[case][kind] = _in_a_process("timing.trainer", *case, images, settings, kind == "baseline")
-    asked = images, given, data, random_weights, with_baseline
-    prediction = _in_a_process("prediction.images_per_second", *asked) if with_prediction else None
     machine["weights"] = "random" if "MODEL.BACKBONE.WEIGHTS" in random else "pretrained"
     print(_about(machine))
     rows = [row for case, figures in results.items() for row in _rows(case, figures)]

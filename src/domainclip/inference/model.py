@@ -299,10 +299,12 @@ class Model:
     def _score(self, batch: ReadBatch, with_features: bool) -> _Scored:
         if not len(batch.images):
             return _Scored(batch.attempts, torch.empty(0, len(self.labels)), [], torch.empty(0))
-        (logits, familiar), features = self.outputs(files := batch.files), torch.empty(0)
-        if with_features:
+        files, features = batch.files, torch.empty(0)
+        if with_features:  # this comes first, because it leaves whole descriptions in the feature cache
             logits, features = self.trainer.logits_and_features(argument_for(self.trainer.logits, files))
-            logits = self.calibrated(logits)
+            logits, familiar = self.calibrated(logits), self.outputs(files)[1]
+        else:
+            logits, familiar = self.outputs(files)
         require_no_nan(logits, [attempt.path for attempt in batch.attempts if not attempt.error])
         flags = [None] * len(logits) if familiar is None else familiar.tolist()
         return _Scored(batch.attempts, logits.cpu(), flags, features.cpu())
