@@ -79,7 +79,6 @@ def _is_of_transformers(folder: Path) -> bool:
 
 
 def _from_file(name: str, path: Path, setting: str, stated: Traits, may_change: bool) -> Loaded:
-    """A file that never changes, as one in the hub's cache, stays mapped, so that only what is used of it is read."""
     source, architecture = f"{setting} {path}", architecture_of(name)
     if _is_of_transformers(path.parent if path.name == "config.json" else path):
         raise DomainClipError(f"{source} {_OF_TRANSFORMERS}")
@@ -95,7 +94,7 @@ def _from_file(name: str, path: Path, setting: str, stated: Traits, may_change: 
     state = _in_layout_of(expected, state)
     require_fit(expected, state, f"{source} does not fit {architecture}")
     of_text = {key: value for key, value in state.items() if not key.startswith(("visual.", "logit_"))}
-    stays_mapped = not may_change and all(value.dtype == expected[key].dtype for key, value in state.items())
+    stays_mapped = not may_change and _repays_mapping(state, expected)
     load = partial(model.load_state_dict, strict=False, assign=stays_mapped)
     load({key: value for key, value in state.items() if key not in of_text})
     file = path.absolute()
@@ -111,6 +110,12 @@ def _from_file(name: str, path: Path, setting: str, stated: Traits, may_change: 
         of_text.clear()
 
     return Loaded(model, _fingerprint_of_file(digest, state, expected), complete)
+
+
+def _repays_mapping(state: State, expected: State) -> bool:
+    """Whether much of the file is one table, such as SigLIP's of words, of which only a few rows will be read."""
+    sizes = [value.numel() for value in state.values()]
+    return 3 * max(sizes) > sum(sizes) and all(value.dtype == expected[key].dtype for key, value in state.items())
 
 
 def _digest_of(file: Path) -> str:
