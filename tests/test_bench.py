@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from domainclip.benchmark import workload
+from domainclip.benchmark import prediction, workload
 from domainclip.clip import Clip
 from domainclip.commands import bench, main
 from domainclip.encoders.encoder import DomainEncoder
-from domainclip.errors import DomainClipError
+from domainclip.errors import DomainClipError, require
 from domainclip.precision import Precision
 from domainclip.registry import TRAINERS
 
@@ -93,6 +93,23 @@ def test_without_a_network_the_weights_are_random(tmp_path, monkeypatch):
         patch.setattr(Clip, "load", offline)
         settings = workload.provide_weights(tmp_path, {}, trainers=[], random=False)
     assert Clip.load("ViT-B/16", Precision.choose(), settings["MODEL.BACKBONE.WEIGHTS"]).embed_dim == 32
+
+
+def test_without_a_network_prediction_is_timed_on_random_weights(tmp_path, monkeypatch):
+    import open_clip
+    from tiny import CLIP_CONFIG
+
+    def offline(name, precision, weights="", *arguments, **named):
+        require(weights, "no network")
+        return load(name, precision, weights, *arguments, **named)
+
+    load = Clip.load
+    monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, "ViT-B-16-quickgelu", CLIP_CONFIG)
+    monkeypatch.setattr(Clip, "load", offline)
+    monkeypatch.setenv("DOMAINCLIP_CACHE", str(tmp_path))
+    figures = prediction.images_per_second(2, {}, data=None, random=False, with_baseline=True)
+    assert figures["backbone"] == "ViT-B/16"
+    assert min(figures["files"], figures["map"], figures["baseline"]) > 0
 
 
 def test_there_are_names_for_a_thousand_classes():

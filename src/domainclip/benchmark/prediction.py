@@ -16,7 +16,14 @@ from PIL import Image, UnidentifiedImageError
 from domainclip import log
 from domainclip.api import Model, fit
 from domainclip.benchmark.timing import seconds
-from domainclip.benchmark.workload import BACKBONE, BACKBONE_WEIGHTS, noise_split, provide_weights, write_scene
+from domainclip.benchmark.workload import (
+    BACKBONE,
+    BACKBONE_WEIGHTS,
+    is_available,
+    noise_split,
+    provide_weights,
+    write_scene,
+)
 from domainclip.clip import Clip
 from domainclip.data.splits import Split, load_split
 from domainclip.engine.spec import RunSpec
@@ -43,10 +50,12 @@ def images_per_second(
     images = images or (1024 if precision.device.type == "cuda" else 64)
     with TemporaryDirectory() as name, log.silenced("domainclip"):
         folder, os.environ["DOMAINCLIP_CACHE"] = Path(name), name
-        # SigLIP's tokenizer has to be downloaded, so random weights are those of OpenAI's tower of the same size.
-        settings = {BACKBONE: GENERAL[BACKBONE].default if random else DEFAULT_BACKBONE}
-        settings |= {key: value for key, value in given.items() if key in known}
-        settings |= provide_weights(folder, settings, (), random) if random else {}
+        settings = {key: value for key, value in given.items() if key in known}
+        if BACKBONE not in settings:
+            # SigLIP's tokenizer has to be downloaded, so random weights are those of OpenAI's tower of the same size.
+            is_pretrained = not random and is_available(DEFAULT_BACKBONE)
+            settings[BACKBONE] = DEFAULT_BACKBONE if is_pretrained else GENERAL[BACKBONE].default
+        settings |= provide_weights(folder, settings, (), random)
         split = (
             _real_split(data, settings) if data else noise_split(folder, NOISE_CLASSES, NOISE_SHOTS, 0, ROUNDS * images)
         )

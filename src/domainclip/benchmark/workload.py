@@ -36,14 +36,14 @@ def provide_weights(folder: Path, given: Mapping[str, str], trainers: Iterable[s
         save_for_hf(timm.create_model(ENCODER), str(folder / "encoder"), safe_serialization=True)
         settings |= dict.fromkeys(encoder_keys, f"local-dir:{folder / 'encoder'}")
     can_be_random = architecture_of(name) in open_clip.list_models() and BACKBONE_WEIGHTS not in given
-    if can_be_random and (random or not _loads(name)):
+    if can_be_random and (random or not is_available(name)):
         with log.silenced("open_clip.factory"):
             save_file(open_clip.create_model(architecture_of(name)).state_dict(), path := folder / "clip.safetensors")
         settings[BACKBONE_WEIGHTS] = str(path)
     return settings
 
 
-def _loads(backbone: str) -> bool:
+def is_available(backbone: str) -> bool:
     try:
         return bool(Clip.load(backbone, Precision.choose("fp32", use_cuda=False), plain=True))
     except DomainClipError:
