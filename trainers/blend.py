@@ -237,7 +237,7 @@ class Blend(Trainer):
             describe = self.describer[self.domain.views[1]]
             if torch.compiler.is_exporting():
                 return used(describe(images))
-            return used(first.index_put((chosen,), describe(selected(images, chosen))) if chosen.any() else first)
+            return used(first.index_put((chosen,), describe(selected(images, chosen))))
 
         if (exits := self.exits()) and self.classes == self.fitted_classes:  # other classes need the image feature
             first = self.describer.as_far_as_needed(images, suffices=lambda so_far: exits(used(so_far))[1])
@@ -246,7 +246,7 @@ class Blend(Trainer):
         has_second_view = self.options.TEST_VIEWS > 1
         scores, has_left = staged_scores(self.head(), exits, used(first), second_view if has_second_view else None)
         self.clip.image.record(torch.where(has_left[:, None], 0, first[:, : self.clip.embed_dim]))
-        return self.asked_logits(scores, self.head().scaling(used(first))[1])
+        return self.asked_logits(scores, first)
 
     def embed(self, images: Tensor) -> Tensor:
         """[images, views, description]. Which views an episode uses depends on the domain of its support images."""
@@ -265,15 +265,15 @@ class Blend(Trainer):
     def logits_and_features(self, images: Images) -> tuple[Tensor, Tensor]:
         described = self.described_for_test(images, self.domain)
         self.clip.image.record(described[:, : self.clip.embed_dim])
-        x, image = self.head().scaling(described)
-        return self.asked_logits(self.head()(described), image), x
+        return self.asked_logits(self.head()(described), described), self.head().scaling(described)[0]
 
-    def asked_logits(self, scores: Tensor, image: Tensor) -> Tensor:
+    def asked_logits(self, scores: Tensor, described: Tensor) -> Tensor:
         """The logits of the present classes, from the scores of the fitted ones."""
         fitted = self.domain.sharpness * scores
         if self.classes == self.fitted_classes:
             return fitted
         # Zero-shot scores set the total probability of the fitted classes; the regression divides it among them.
+        image = described[:, : self.clip.embed_dim] - self.mean[: self.clip.embed_dim]
         logits = self.clip.logit_scale * image @ self.asked_text().T
         known = [at for at, name in enumerate(self.classes) if name in self.fitted_classes]
         return redivided(logits, known, fitted[:, [self.fitted_classes.index(self.classes[at]) for at in known]])

@@ -59,10 +59,8 @@ class Describer:
         self, described: Tensor, images: Tensor, running: Tensor, suffices: Callable[[Tensor], Tensor]
     ) -> None:
         """Write into the `running` rows, one depth at a time."""
-        passage, (features, statistics) = (
-            Passage(self._tower, images[running]),
-            described.tensor_split(self.widths[:1], 1),
-        )
+        passage = Passage(self._tower, images[running])
+        features, statistics = described.tensor_split(self.widths[:1], dim=1)
         by_depth = statistics.unflatten(1, (len(self._statistics), len(self._depths), -1)).unbind(dim=2)
         for depth, place in sorted((depth, place) for place, depth in enumerate(self._depths)):
             by_depth[place][running] = passage.read_patches(depth, self._summarised)

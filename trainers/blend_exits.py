@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from yacs.config import CfgNode
 
 from domainclip.data.folds import spread_over_classes
+from domainclip.transductive import lead
 
 from .blend_head import Head, ridge_regression, row_weights
 from .blend_parts import Scaling
@@ -89,14 +90,9 @@ def staged_scores(
     early, has_left = exits(first) if exits else (scores, torch.zeros_like(scores[:, 0], dtype=torch.bool))
     if second_view:
         is_in_doubt = ~has_left & (lead(scores) < DOUBT)
-        scores = torch.where(is_in_doubt[:, None], head((first + second_view(is_in_doubt)) / 2), scores)
+        if torch.compiler.is_exporting() or is_in_doubt.any():
+            scores = torch.where(is_in_doubt[:, None], head((first + second_view(is_in_doubt)) / 2), scores)
     return torch.where(has_left[:, None], early, scores), has_left
-
-
-def lead(scores: Tensor) -> Tensor:
-    """How far the best score is above the second best."""
-    best = scores.topk(2).values
-    return best[..., 0] - best[..., 1]
 
 
 def fitted_limits(trials: Sequence[tuple[Readings, Tensor]]) -> Tensor:

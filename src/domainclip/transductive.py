@@ -60,9 +60,15 @@ def refine(logits: Tensor, features: Tensor, shots: int = 1, centres: bool = Fal
     return refined * margin(logits)  # so that the votes do not inflate the probabilities
 
 
+def lead(scores: Tensor) -> Tensor:
+    """How far each image's best score is above its second best."""
+    best = scores.topk(2).values
+    return best[..., 0] - best[..., 1]
+
+
 def margin(logits: Tensor) -> Tensor:
-    """The mean lead of the first class over the second."""
-    return -logits.topk(2).values.diff().mean().clamp(max=-1e-6)
+    """The mean lead."""
+    return lead(logits).mean().clamp(min=1e-6)
 
 
 def _in_margins(logits: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ from domainclip.registry import TRAINERS
 from domainclip.settings import GENERAL
 
 DEFAULT_TRAINER, BASELINE = "Blend", "ZeroshotCLIP"
-DEFAULT_RECIPE = "Blend/siglip2"
+DEFAULT_RECIPE, DEFAULT_BACKBONE = "Blend/siglip2", "SigLIP2"
 SHOTS, MOST_HELD_OUT = 32, 50  # images per class, for a method that is not cross-validated
 WINDOW = 64  # pixels
 
@@ -109,7 +109,8 @@ def fit(
 def _shortcuts(given: Mapping[str, object]) -> dict[str, object]:
     """The settings that make Blend fast. They are not in its recipe, which the papers' protocols use too."""
     # Other backbones lose more to the rounding, and their accuracy with it has not been measured.
-    is_default = given.get("MODEL.BACKBONE.NAME", "SigLIP2") == "SigLIP2" and not given.get("MODEL.BACKBONE.WEIGHTS")
+    name, weights = given.get("MODEL.BACKBONE.NAME", DEFAULT_BACKBONE), given.get("MODEL.BACKBONE.WEIGHTS")
+    is_default = name == DEFAULT_BACKBONE and not weights
     return {"TRAINER.BLEND.EARLY_EXIT": True, "TRAINER.BLEND.PREC": "int8" if is_default else "auto"}
 
 

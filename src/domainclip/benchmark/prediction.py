@@ -15,6 +15,7 @@ from PIL import Image, UnidentifiedImageError
 
 from domainclip import log
 from domainclip.api import Model, fit
+from domainclip.api.fitting import DEFAULT_BACKBONE
 from domainclip.benchmark.timing import seconds
 from domainclip.benchmark.workload import (
     BACKBONE,
@@ -34,7 +35,7 @@ from domainclip.randomness import permutation
 from domainclip.registry import TRAINERS
 from domainclip.settings import GENERAL
 
-DEFAULT_BACKBONE, SHOTS, BATCH, ROUNDS = "SigLIP2", 16, 32, 3
+SHOTS, BATCH, ROUNDS = 16, 32, 3
 NOISE_CLASSES, NOISE_SHOTS, WARM_UP = 4, 4, 2
 
 
@@ -61,6 +62,8 @@ def images_per_second(
         )
         paths = [split.source(split.test[at]) for at in permutation(len(split.test), "bench")][: ROUNDS * images]
         training = [split.source(sample) for sample in split.train]
+        for path in (*training, *paths):
+            require(_is_ordinary(path), f"{path} is no 8-bit grey or RGB picture, as open_clip needs.")
         of_model = {key: value for key, value in settings.items() if not key.startswith("DATASET.")}
         model = fit(training, [split.labels[sample.label] for sample in split.train], settings=of_model)
         timers = {"files": partial(_time_files, model), "map": partial(_time_map, model, folder)}
@@ -80,12 +83,10 @@ def _real_split(data: Path, settings: Mapping[str, str]) -> Split:
     spec = RunSpec({"TRAINER.NAME": "Blend", "DATASET.PATH": data, **shares, **settings}, "custom")
     split = load_split(spec.configure())
     require(len(split.test) >= ROUNDS, f"{data} has too few images to time.")
-    for sample in (*split.train, *split.test):
-        require(_is_ordinary(sample.path), f"{sample.path} is no 8-bit grey or RGB picture, as open_clip needs.")
     return split
 
 
-def _is_ordinary(path: str) -> bool:
+def _is_ordinary(path: Any) -> bool:
     try:
         with Image.open(path) as image:
             return image.mode in ("L", "P", "RGB") or (image.mode == "RGBA" and image.format == "PNG")

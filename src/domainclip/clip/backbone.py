@@ -99,7 +99,7 @@ class Clip:
 
     def cached_in_passes(self, extract: Extractor) -> Callable[[Images], Tensor]:
         """Like `cached`, but gives `extract` a few images at a time, for when it needs much memory for each."""
-        return self.cached(lambda images: torch.cat(self.image.in_passes(extract, images)))
+        return self.cached(lambda images: torch.cat([extract(part) for part in self.image.passes(images)]))
 
     def logits(self, image_features: Tensor, text_features: Tensor) -> Tensor:
         """Scaled cosines of [images, embedding] with [classes, embedding] or [images, classes, embedding]."""

@@ -137,10 +137,6 @@ class ImageTower(Tower[ImageFamily]):
         tokens = self.length if self.standard else math.prod(self.size) // _USUAL_PATCH**2
         return images.split(self.precision.items_per_pass(max(1, tokens)))
 
-    def in_passes(self, function: Callable[[Tensor], Tensor], images: Tensor) -> list[Tensor]:
-        """The results of a frozen function for each of the `passes`."""
-        return [function(part) for part in self.passes(images)]
-
     @property
     def length(self) -> int:
         """The number of an image's tokens, without any prompt."""

@@ -15,7 +15,7 @@ class Passage:
 
     def __init__(self, tower: ImageTower, images: Tensor) -> None:
         self._tower, self._blocks_run = tower, 0
-        self._stream = torch.cat(tower.in_passes(tower.first_stream, images))
+        self._stream = torch.cat([tower.first_stream(part) for part in tower.passes(images)])
 
     def keep(self, chosen: Tensor) -> None:
         """Go on with only the images that this mask chooses."""
@@ -37,4 +37,4 @@ class Passage:
                 stream = block(stream, Branches())
             return read(part.copy_(stream))
 
-        return torch.cat(self._tower.in_passes(advance, self._stream))
+        return torch.cat([advance(part) for part in self._tower.passes(self._stream)])

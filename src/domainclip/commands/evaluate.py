@@ -18,9 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     import_library()
+    from domainclip.data.labels.columns import TableOptions
+
     data, settings, rest = labelled.arguments_in(args)
     require(not rest, f"{' '.join(rest)} is not understood. {models.HINT}")
-    settings = {key: value for key, value in args.set if key in labelled.KEYS} | settings
+    settings = {key: value for key, value in args.set if key in TableOptions.KEYS} | settings
     with models.hinting():
         report = models.load(args).evaluate(**data, out=args.out, settings=settings)
     print(f"\n{report.summary}\nThe full report is {args.out / 'report.html'}")

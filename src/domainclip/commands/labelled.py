@@ -10,7 +10,6 @@ _COLUMN_FLAGS = {
     "--label-column": ("DATASET.LABEL_COLUMN", "the column of labels"),
     "--group-column": ("DATASET.GROUP_COLUMN", "the column of patients or scenes"),
 }
-KEYS = ["DATASET.IMAGES", *(key for key, _ in _COLUMN_FLAGS.values())]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,15 +30,12 @@ def arguments_in(args: argparse.Namespace) -> tuple[dict[str, Any], dict[str, st
     if not without_settings(words)[0] and len(images) > 1:
         words.insert(0, images.pop())
     require(words, "Give the labelled images: a folder, a table, or a file of points or polygons.")
-    settings = {key: vars(args)[key] for key in KEYS[1:] if vars(args)[key]}
+    settings = {key: vars(args)[key] for key, _ in _COLUMN_FLAGS.values() if vars(args)[key]}
     if count := next((place for place, word in enumerate(words) if not is_vector(word)), len(words)):
         return {"data": words[:count], "scenes": images or None, "window": args.window}, settings, words[count:] + later
     require(len(images) < 2, f"--images names {len(images)} paths, but a table's images are in one folder.")
-    return (
-        {"data": words[0], "window": args.window},
-        settings | dict(zip(KEYS, images, strict=False)),
-        words[1:] + later,
-    )
+    settings |= {"DATASET.IMAGES": images[0]} if images else {}
+    return {"data": words[0], "window": args.window}, settings, words[1:] + later
 
 
 def without_settings(words: list[str]) -> tuple[list[str], list[str]]:
