@@ -18,7 +18,7 @@ from domainclip.trainers.blend_parts import View
 
 THREE = {name: COLOURS[name] for name in ("green", "red_roof", "snow")}
 FLOAT32, BLOCKS = {"TRAINER.BLEND.PREC": "fp32"}, 9
-needs_vnni = pytest.mark.skipif(not Precision.choose("int8", use_cuda=False).quantises, reason="the CPU has no VNNI")
+needs_integers = pytest.mark.skipif(not Precision.choose("int8", use_cuda=False).quantises, reason="the CPU has no AVX2")
 
 
 @pytest.fixture(scope="module")
@@ -167,24 +167,25 @@ def test_a_sample_keeps_every_class(labels, most):
     assert len(chosen) == len(labels) if len(labels) <= most else len(chosen) <= max(most, 2 * len(set(labels)))
 
 
-@needs_vnni
+@needs_integers
 @given(st.integers(0, 100), st.sampled_from([torch.float32, torch.bfloat16]))
 def test_the_integer_product_is_that_of_the_rounded_matrices(seed, dtype):
-    def rounded(rows):
-        steps = rows.double().abs().amax(dim=-1, keepdim=True).clamp(min=1e-30) / 127
+    def rounded(rows, reach=127):
+        steps = rows.double().abs().amax(dim=-1, keepdim=True).clamp(min=1e-30) / reach
         return (rows / steps).round() * steps
 
     torch.manual_seed(seed)
     weight, bias = torch.randn(24, 40) * torch.rand(24, 1), torch.randn(24)
     x = (torch.randn(2, 5, 40) * torch.logspace(-3, 3, 5)[:, None]).to(dtype)
     x[0, 0], x[1, 1], weight[0], weight[1] = 0, 7, 0, 1  # empty rows, and sums that would overflow 16 bits
-    error = Int8Linear(weight, bias)(x) - (rounded(x) @ rounded(weight).T + bias)
+    reach = Precision.choose("int8", use_cuda=False).largest_weight
+    error = Int8Linear(weight, bias, reach)(x) - (rounded(x) @ rounded(weight, reach).T + bias)
     # A value that lies halfway between two integers may be rounded either way.
     assert (error.abs() <= 1e-5 + 0.05 * x.float().abs().amax(dim=-1, keepdim=True)).all()
     assert (error.abs() / (1e-3 + x.float().abs().amax(dim=-1, keepdim=True))).median() < 1e-4
 
 
-@needs_vnni
+@needs_integers
 def test_a_model_of_integers_opens_in_any_precision(data, any_backbone, tmp_path):
     model = domainclip.fit(data, backbone=any_backbone, out=tmp_path / "model", settings={"TRAINER.BLEND.PREC": "int8"})
     assert (model.results["precision"], model.trainer.clip.text.precision.quantises) == ("int8", False)
@@ -193,5 +194,5 @@ def test_a_model_of_integers_opens_in_any_precision(data, any_backbone, tmp_path
 
 
 def test_without_the_instructions_integers_mean_the_usual_precision(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"sse4_2": True})
     assert Precision.choose("int8", use_cuda=False) == Precision.choose("auto", use_cuda=False)

@@ -60,7 +60,7 @@ class Blend(Trainer):
         ),
         "PREC": Setting(
             "auto",
-            "The precision of the frozen layers. `int8` is `auto` unless the device is a CPU with VNNI.",
+            "The precision of the frozen layers. `int8` is `auto` unless the device is an x86 CPU with AVX2.",
             choices=(*precision.CHOICES, "int8"),
             free_at_test=True,
         ),

@@ -61,9 +61,9 @@ class Int8Linear(nn.Module):
     image affects another.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, largest_weight: int) -> None:
         super().__init__()
-        integers, scales = _quantised(weight, zero_point=0)
+        integers, scales = _quantised(weight, zero_point=0, reach=largest_weight)
         self.packed, self.scales = torch.ops.onednn.qlinear_prepack(integers, None), scales.flatten()
         self.zero_points = torch.zeros(len(weight), dtype=torch.long)
         self.bias = torch.zeros(len(weight)) if bias is None else bias.float()
@@ -77,10 +77,11 @@ class Int8Linear(nn.Module):
         return torch.addcmul(self.bias, product, scales, out=product)
 
 
-def _quantised(rows: Tensor, zero_point: int) -> tuple[Tensor, Tensor]:
-    """Each row as bytes within 127 of the zero point, and its scale."""
+def _quantised(rows: Tensor, zero_point: int, reach: int = 127) -> tuple[Tensor, Tensor]:
+    """Each row as bytes within `reach` of the zero point, and its scale."""
     rows = rows.float()
-    scales = torch.maximum(rows.amax(dim=-1, keepdim=True), -rows.amin(dim=-1, keepdim=True)).clamp_(min=1e-20) / 127
+    largest = torch.maximum(rows.amax(dim=-1, keepdim=True), -rows.amin(dim=-1, keepdim=True))
+    scales = largest.clamp_(min=1e-20) / reach
     # A float32 of this size has no fraction, so one operation scales, rounds, and leaves the result in the low byte.
     offsets = rows.new_full(rows.shape[-1:], 1.5 * 2**23 + zero_point)
     return torch.addcmul(offsets, rows, scales.reciprocal()).view(torch.int32).to(torch.int8), scales
@@ -89,6 +90,6 @@ def _quantised(rows: Tensor, zero_point: int) -> tuple[Tensor, Tensor]:
 def frozen_linear(weight: Tensor, bias: Tensor | None, precision: Precision) -> nn.Module:
     """A linear layer with fixed weights, in the form that is fastest on this device."""
     if precision.quantises:
-        return Int8Linear(weight.detach(), None if bias is None else bias.detach())
+        return Int8Linear(weight.detach(), None if bias is None else bias.detach(), precision.largest_weight)
     weight, bias = weight.detach().to(precision.dtype), None if bias is None else bias.detach().to(precision.dtype)
     return PackedLinear(weight, bias) if precision.packs_matrices else LowPrecisionLinear(weight, bias, precision.dtype)

@@ -43,6 +43,11 @@ class Precision:
         is_native = self.device.type == "cpu" and self.dtype == torch.bfloat16 and _has("avx512_bf16", "amx_bf16")
         return is_native and all(hasattr(torch.ops.mkldnn, name) for name in _ONEDNN_OPERATORS)
 
+    @property
+    def largest_weight(self) -> int:
+        """Of an integer matrix. Without VNNI, two products are added in 16 bits, which larger weights overflow."""
+        return 127 if _has("avx512_vnni", "avx_vnni", "amx_int8") else 64
+
     def items_per_pass(self, tokens_per_item: int) -> int:
         """How much of a batch to run at once: a CPU works best from its cache, and a GPU has finite memory."""
         return max(1, (800 if self.device.type == "cpu" else 32_768) // tokens_per_item)
@@ -60,9 +65,8 @@ def _fastest_dtype(device: torch.device) -> torch.dtype:
 
 
 def _multiplies_integers() -> bool:
-    """Without these instructions, oneDNN's sums of 8-bit products can overflow."""
     has_operators = all(hasattr(torch.ops.onednn, name) for name in _INTEGER_OPERATORS)
-    return has_operators and _has("avx512_vnni", "avx_vnni", "amx_int8")
+    return has_operators and _has("avx2")
 
 
 def _has(*instructions: str) -> bool:
