@@ -32,7 +32,8 @@ All runs were made on a CPU, on our own splits, and with ViT-B/16 unless a row n
 bfloat16; `precision` in a result file tells. Figures are test accuracies in percent, and HM is the harmonic mean of
 base and novel.
 {formats.LEGEND}
-A row that is "quoted" is one that the paper takes from other papers.
+A row that is "quoted" is one that the paper takes from other papers. 12V-12T means adapters in 12 image blocks and 12
+text blocks.
 """
 FIGURES = """## OTAT, Figures 4 to 6
 
@@ -125,7 +126,8 @@ def claims() -> str:
             "DCPL",
             "Its baselines' accuracy from base to novel",
             "Confirmed",
-            f"HM over three data sets: CLIP {average('CLIP')}, CoOp {average('CoOp')}, MaPLe {average('MaPLe')}",
+            f"Harmonic mean (HM) over three data sets: CLIP {average('CLIP')}, CoOp {average('CoOp')}, "
+            f"MaPLe {average('MaPLe')}",
         ],
         [
             "",
@@ -150,8 +152,9 @@ def claims() -> str:
         [
             "",
             "Adapters belong in every block",
-            "Contradicted",
-            f"That gives {ucm('1-shot', 'OTAT (12V-12T)')} and {ucm('5-shot', 'OTAT (12V-12T)')}, without prototypes",
+            "Mixed",
+            f"On UCM, without prototypes, that gives only {ucm('1-shot', 'OTAT (12V-12T)')} and "
+            f"{ucm('5-shot', 'OTAT (12V-12T)')}. It is ahead at 1 shot on WHU-RS19 and on UCM's episodes.",
         ],
         [
             "",
@@ -196,7 +199,8 @@ def page() -> str:
     )
     empty = [f"- {own.title}: {' or '.join(sorted(tally(own.folded)))}" for own in everything if not own.shown]
     parts = [
-        "# Reproduction\n\nWhat we found of each claim of the two papers. The tables below have every cell.",
+        "# Reproduction\n\nThis table says which claims of the two papers we could confirm. Those below it set our "
+        "figures beside the papers'.",
         claims(),
         METHOD.rstrip(),
         formats.as_markdown([legend]),

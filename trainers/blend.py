@@ -45,7 +45,7 @@ class Blend(Trainer):
             "near the centre and their standard deviation.",
             choices=("mean", "by_domain"),
         ),
-        "STANDARDISE": Setting(False, "Divide each value of a description by its shrunk standard deviation."),
+        "STANDARDISE": Setting(False, "Divide each of the features by its shrunk standard deviation."),
         "BALANCE_CLASSES": Setting(False, "Give each class the same total weight, however many images it has."),
         "BAND_WEIGHT": Setting(0.0, "The weight of the statistics of an image with more than three bands.", at_least=0),
         "RIDGE": Setting(0.2, "The penalty of the ridge regression.", above=0),
