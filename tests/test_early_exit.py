@@ -18,7 +18,9 @@ from domainclip.trainers.blend_parts import View
 
 THREE = {name: COLOURS[name] for name in ("green", "red_roof", "snow")}
 FLOAT32, BLOCKS = {"TRAINER.BLEND.PREC": "fp32"}, 9
-needs_integers = pytest.mark.skipif(not Precision.choose("int8", use_cuda=False).quantises, reason="the CPU has no AVX2")
+needs_integers = pytest.mark.skipif(
+    not Precision.choose("int8", use_cuda=False).quantises, reason="the CPU has no AVX2"
+)
 
 
 @pytest.fixture(scope="module")

@@ -60,7 +60,7 @@ def test_the_run_folder_says_what_ran(train, encoder, backbone, tmp_path):
     result, log = results(folder), (folder / "log.txt").read_text()
     rows = list(csv.DictReader((folder / "predictions.csv").read_text().splitlines()))
     labels, predictions = ([row[column] for row in rows] for column in ("label", "prediction"))
-    assert result["accuracy"] == pytest.approx(100 * sum(map(str.__eq__, labels, predictions)) / len(rows))
+    assert result["accuracy"] == pytest.approx(100 * sum(map(str.__eq__, labels, predictions, strict=True)) / len(rows))
     assert result["macro_f1"] == pytest.approx(100 * f1_score(labels, predictions, average="macro"))
     assert result["shots"] == {"asked": 32, "least": 6, "most": 6, "images": 36}
     assert (result["seed"], result["backbone"], result["encoder"]) == (1, backbone, encoder)

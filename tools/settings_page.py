@@ -11,8 +11,8 @@ from domainclip.settings import SECTIONS
 HEAD = f"""# Settings
 
 Give a setting as `KEY VALUE` after `fit`, `train`, `sweep`, `bench` or a script, and as `--set KEY VALUE` to `predict`,
-`evaluate`, `explain` and `export`. It can also stand in a YAML file, or in the `settings` argument of a Python function.
-Keys that Dassl has keep their meaning there. A method's recipe in `configs/trainers` overrides some of the
+`evaluate`, `explain` and `export`. It can also stand in a YAML file, or in the `settings` argument of a Python
+function. Keys that Dassl has keep their meaning there. A method's recipe in `configs/trainers` overrides some of the
 defaults below. `python tools/settings_page.py` writes this page from the declarations in the code.
 
 A setting changes the result unless the last column says otherwise. A run may be continued with another *location*,

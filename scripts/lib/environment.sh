@@ -8,15 +8,25 @@ fail() {
     exit 2
 }
 
+is_recent() {
+    "$1" -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null
+}
+
 # use_checkout_environment [EXTRAS]: make .venv, or bring it up to date with pyproject.toml.
 use_checkout_environment() {
     local venv=$CHECKOUT/.venv extras=${1:-}
     local installed=$venv/installed-$extras.toml
     PYTHON=$venv/bin/python
     if ! cmp -s "$CHECKOUT/pyproject.toml" "$installed"; then
-        python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || fail "python3 must be 3.11 or newer."
+        if [ ! -x "$venv/bin/pip" ]; then
+            # Every extra has a build for this version, which a later one may lack.
+            local base=python$(<"$CHECKOUT/.python-version")
+            is_recent "$base" || base=python3
+            is_recent "$base" || fail "python3 must be 3.14 or newer."
+            "$base" -m venv "$venv"
+        fi
+        is_recent "$PYTHON" || fail "$venv was made with a Python older than 3.14. Delete it, and run this again."
         echo "Installing domainclip into $venv" >&2
-        [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
         "$PYTHON" -m pip install --editable "$CHECKOUT${extras:+[$extras]}" >&2
         cp "$CHECKOUT/pyproject.toml" "$installed"
     fi

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from hashlib import sha256
 from itertools import compress
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +16,6 @@ from domainclip.tensors import fingerprint
 
 Extractor = Callable[[Tensor], Tensor]
 """A frozen function from a batch of images to a row of features for each."""
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The cache keys of each tensor that `ImageFiles.pixels` has returned, with the tensor's version counter at that time.
 _decoded = WeakTensorKeyDictionary()
@@ -58,7 +57,7 @@ def selected(images: Images, chosen: Tensor) -> Images:
     return ImageFiles(list(compress(images.keys, chosen.tolist())), lambda: images.pixels[chosen])
 
 
-def takes_files(function: Function) -> Function:
+def takes_files[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a function that only passes its images on to `clip.image` or to a cached function.
 
     It is then given `ImageFiles` in place of a tensor, so that images whose features are cached are never decoded.

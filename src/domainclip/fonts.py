@@ -28,7 +28,7 @@ def _offers(characters: set[str]) -> Iterator[tuple[font_manager.FontEntry, set[
         try:
             font = FT2Font(path)
             entry = font_manager.ttfFontProperty(font)
-        except (OSError, RuntimeError):  # a damaged file, or a font of bitmaps
+        except OSError, RuntimeError:  # a damaged file, or a font of bitmaps
             continue
         if "lastresort" not in entry.name.lower().replace(" ", ""):  # that font has a box for every character
             yield entry, _drawn_by(font, characters)

@@ -32,7 +32,7 @@ class PackedLinear(nn.Module):
         self.packed, self.bias = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous()), bias
 
     @cached_property
-    def transposed(self) -> "PackedLinear":
+    def transposed(self) -> PackedLinear:
         return PackedLinear(self.packed.to_dense().T)
 
     def forward(self, x: Tensor) -> Tensor:

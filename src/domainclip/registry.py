@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING
 
 from domainclip.errors import DomainClipError, require
 
@@ -17,11 +17,8 @@ if TYPE_CHECKING:
 
 EXTENSIONS_VARIABLE = "DOMAINCLIP_EXTENSIONS"
 
-Base = TypeVar("Base")
-Class = TypeVar("Class", bound=type)
 
-
-class Registry(Generic[Base]):
+class Registry[Base]:
     """Classes by their name, in any letter case."""
 
     def __init__(self, kind: str, package: str) -> None:
@@ -29,7 +26,7 @@ class Registry(Generic[Base]):
         self._package = package
         self._classes: dict[str, type[Base]] = {}
 
-    def register(self, cls: Class) -> Class:
+    def register[Class: type](self, cls: Class) -> Class:
         """Decorate a class with this to make it known by its name."""
         holder = self._classes.setdefault(cls.__name__.lower(), cls)
         require(
@@ -88,5 +85,5 @@ def _import_file(path: Path) -> None:
         raise
 
 
-TRAINERS: "Registry[Trainer]" = Registry("trainer", "domainclip.trainers")
-DATASETS: "Registry[Dataset]" = Registry("data set", "domainclip.datasets")
+TRAINERS: Registry[Trainer] = Registry("trainer", "domainclip.trainers")
+DATASETS: Registry[Dataset] = Registry("data set", "domainclip.datasets")

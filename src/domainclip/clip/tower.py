@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice, zip_longest
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from torch import Tensor
 
@@ -10,10 +10,8 @@ from domainclip.clip.block import Block, Branches
 from domainclip.errors import DomainClipError, require
 from domainclip.precision import Precision
 
-Family = TypeVar("Family")
 
-
-class Tower(Generic[Family]):
+class Tower[Family]:
     """One of CLIP's two encoders. Any gives features, but only one of a known family takes prompts and branches."""
 
     kind: str

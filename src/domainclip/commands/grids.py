@@ -30,7 +30,7 @@ def numbers(text: str) -> list[int]:
     return [int(name) for name in names(text)]
 
 
-def chosen(given: str, args: argparse.Namespace) -> list["Grid"]:
+def chosen(given: str, args: argparse.Namespace) -> list[Grid]:
     from domainclip.experiments.grid import read_grid
 
     require(min(args.shots, default=1) >= 1, "--shots must be at least 1.")

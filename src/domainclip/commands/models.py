@@ -37,7 +37,7 @@ def hinting() -> Iterator[None]:
         raise SettingNeeded(f"{error} {HINT}") from error
 
 
-def load(args: argparse.Namespace) -> "Model":
+def load(args: argparse.Namespace) -> Model:
     import_library()
     classes = args.classes
     if classes and len(classes) == 1:  # with a flag for each, a name may have commas of its own

@@ -52,7 +52,7 @@ def _colours(given: list[str]) -> dict[str, str]:
     return {label.strip(): colour.strip() for label, _, colour in (pair.rpartition("=") for pair in pairs)}
 
 
-def _scenes(model: "Model", args: argparse.Namespace) -> list[Path]:
+def _scenes(model: Model, args: argparse.Namespace) -> list[Path]:
     """The files to classify cell by cell. Empty if they are ordinary images."""
     from domainclip.inference.maps.recognition import is_scene
     from domainclip.inference.sources import single_images
@@ -65,7 +65,7 @@ def _scenes(model: "Model", args: argparse.Namespace) -> list[Path]:
     return []
 
 
-def _write_table(model: "Model", args: argparse.Namespace) -> None:
+def _write_table(model: Model, args: argparse.Namespace) -> None:
     from domainclip.progress import progress
 
     failed, classified, unfamiliar = list["Prediction"](), 0, 0
@@ -94,7 +94,7 @@ def _write_table(model: "Model", args: argparse.Namespace) -> None:
     require(not failed, f"{len(failed):,} file(s) could not be read, and are left out.")
 
 
-def _print_failures(failed: Sequence["Prediction"]) -> None:
+def _print_failures(failed: Sequence[Prediction]) -> None:
     """Print each cause once. Where one setting would mend many files, the first of them stands for all."""
     from domainclip.data.listing import examples
 

@@ -46,7 +46,7 @@ def main(argv: Sequence[str]) -> None:
 
 def _specs(
     protocol: str, trainer: str, config: str, given: Mapping[str, str], overrides: Mapping[str, object]
-) -> list["RunSpec"]:
+) -> list[RunSpec]:
     from domainclip.experiments.protocols import Experiment
     from domainclip.experiments.trained import with_trained_encoder
 

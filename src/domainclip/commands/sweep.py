@@ -82,7 +82,7 @@ def run(args: argparse.Namespace) -> None:
     require(not problems, "\n".join(problems))
 
 
-def _check_overrides(given: dict[str, str], chosen: Sequence["Grid"]) -> None:
+def _check_overrides(given: dict[str, str], chosen: Sequence[Grid]) -> None:
     from domainclip.config import declared
 
     known = {key for grid in chosen for method in grid.methods for key in TRAINERS.get(method.trainer).settings()}
@@ -92,7 +92,7 @@ def _check_overrides(given: dict[str, str], chosen: Sequence["Grid"]) -> None:
         require(key not in of_other_trainers, f"No method of this sweep has the setting {key}.")
 
 
-def _outcomes(todo: Sequence["Chain"], args: argparse.Namespace) -> Iterator["Outcome"]:
+def _outcomes(todo: Sequence[Chain], args: argparse.Namespace) -> Iterator[Outcome]:
     from domainclip.experiments import workers
 
     if not args.slurm:

@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
     carry_out(spec_of(args), args.no_train)
 
 
-def carry_out(spec: "RunSpec", checks_only: bool = False) -> None:
+def carry_out(spec: RunSpec, checks_only: bool = False) -> None:
     from domainclip.engine import launch
 
     with log.console():
@@ -71,7 +71,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     return parser.parse_intermixed_args(words)
 
 
-def spec_of(args: argparse.Namespace) -> "RunSpec":
+def spec_of(args: argparse.Namespace) -> RunSpec:
     from domainclip.engine.spec import RunSpec
 
     flags = {key: vars(args)[key] for key, _ in _FLAGS.values() if vars(args)[key]}
@@ -79,7 +79,7 @@ def spec_of(args: argparse.Namespace) -> "RunSpec":
     return RunSpec(flags | settings_in(args), *files, args.eval_only, args.model_dir, args.load_epoch)
 
 
-def command_for(spec: "RunSpec") -> list[str]:
+def command_for(spec: RunSpec) -> list[str]:
     """The command that carries out `spec`."""
     settings = dict(spec.settings)
     flags = {flag: settings.pop(key, None) for flag, (key, _) in _FLAGS.items()}

@@ -53,7 +53,7 @@ def _with_sources(path: str, digest: str) -> str:
 
     try:
         sources = content_digests(Path(path), files_behind(path))
-    except (DomainClipError, OSError, RecursionError):  # the image reader will name the cause
+    except DomainClipError, OSError, RecursionError:  # the image reader will name the cause
         return digest
     return hashlib.sha256(" ".join([digest, *sources]).encode()).hexdigest()[:DIGEST_LENGTH]
 
@@ -67,7 +67,7 @@ def load_index(kind: str, root: Path) -> dict[str, Any]:
     """What `save_index` has stored about the files in `root`, or nothing if that is lost or damaged."""
     try:
         return json.loads(_index_file(kind, root).read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return {}
 
 

@@ -59,11 +59,11 @@ class ImageReader:
         require(self.revision <= REVISION, "The model was saved by a newer domainclip, which reads images differently.")
 
     @classmethod
-    def fit(cls, cfg: CfgNode, sources: Iterable[Source]) -> "ImageReader":
+    def fit(cls, cfg: CfgNode, sources: Iterable[Source]) -> ImageReader:
         return cls.survey(cfg, sources).reader
 
     @classmethod
-    def survey(cls, cfg: CfgNode, sources: Iterable[Source], every_band: bool = False) -> "Survey":
+    def survey(cls, cfg: CfgNode, sources: Iterable[Source], every_band: bool = False) -> Survey:
         """Check that every training image decodes, and find their value range and, if asked, their other bands."""
         reader, finder, failures, sides = cls.from_dict({}, cfg), RangeFinder(), _Failures(), []
         require(every_band or not reader.other_bands, f"{cfg.TRAINER.NAME} makes no use of INPUT.OTHER_BANDS here.")
@@ -181,7 +181,7 @@ class ImageReader:
         return failures.messages()
 
     def _decode_all(
-        self, sources: Iterable[Source], failures: "_Failures", every_band: bool = False
+        self, sources: Iterable[Source], failures: _Failures, every_band: bool = False
     ) -> Iterator[tuple[Source, Image.Image | Raster]]:
         for source in progress(sources, "Checking", "images"):
             try:

@@ -6,14 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from domainclip.data.formats import is_image, unsupported_cause
 from domainclip.errors import require
 
 logger = logging.getLogger(__name__)
 
-Element = TypeVar("Element")
 
 MOST_PROBLEMS = 200
 PARTS = ("train", "val", "test")
@@ -48,7 +47,7 @@ Images = dict[Path, list[str]]
 """The paths of the images in each folder."""
 
 
-def spread_sample(items: Sequence[Element], most: int) -> Sequence[Element]:
+def spread_sample[Element](items: Sequence[Element], most: int) -> Sequence[Element]:
     """At most `most` items, at even steps through the sequence."""
     return items[:: 1 + len(items) // most]
 

@@ -21,7 +21,7 @@ class _Unseen(NamedTuple):
     samples: list[Sample]
     logits: Tensor
 
-    def joined(self, other: "_Unseen") -> "_Unseen":
+    def joined(self, other: _Unseen) -> _Unseen:
         return _Unseen(self.samples + other.samples, torch.cat([self.logits, other.logits]))
 
 

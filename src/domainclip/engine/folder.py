@@ -118,7 +118,7 @@ class RunFolder:
         try:
             stored = json.loads(self.identity.read_bytes())
             version, identity = int(stored["format"]), dict(stored["identity"])
-        except (FileNotFoundError, ValueError, LookupError, TypeError):
+        except FileNotFoundError, ValueError, LookupError, TypeError:
             return 0, {}
         require_known_format(self.identity, version, IDENTITY_FORMAT)
         return version, identity

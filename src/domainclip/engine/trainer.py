@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -22,9 +22,6 @@ from domainclip.features import Extractor, Images, argument_for, takes_files
 from domainclip.progress import progress
 from domainclip.setting import Setting
 from domainclip.tensors import load_strictly
-
-Method = TypeVar("Method", bound="Trainer")
-Result = TypeVar("Result")
 
 PRECISION = Setting("auto", "The precision of the frozen layers.", choices=precision.CHOICES, free_at_test=True)
 
@@ -59,7 +56,7 @@ class TrainingData:
         """In `finish`, whether the last step has been taken."""
         self._computed: dict[object, Any] = {}
 
-    def once(self, compute: Callable[["TrainingData"], Result]) -> Result:
+    def once[Result](self, compute: Callable[[TrainingData], Result]) -> Result:
         """The result of `compute(self)`, which is kept in memory for as long as the run lasts."""
         if compute not in self._computed:
             self._computed[compute] = compute(self)
@@ -293,13 +290,13 @@ class Trainer(nn.Module):
         return options
 
     @classmethod
-    def _lineage(cls) -> list[type["Trainer"]]:
+    def _lineage(cls) -> list[type[Trainer]]:
         """The classes whose settings apply to this trainer, base classes first."""
         bases = [base for base in cls.__mro__[1:] if issubclass(base, Trainer) and vars(base).get("defaults")]
         return [*reversed(bases), cls]
 
 
-def cached_in_eval(method: Callable[[Method], Result]) -> Callable[[Method], Result]:
+def cached_in_eval[Method: Trainer, Result](method: Callable[[Method], Result]) -> Callable[[Method], Result]:
     """Compute a method's result once per evaluation. Use it for what depends on no image, such as text features."""
 
     @wraps(method)

@@ -18,15 +18,15 @@ class Candidate(NamedTuple):
     """One combination of the values that a grid's row searches."""
 
     values: Mapping[str, str]
-    training: "Job"  # which tests nothing
-    validation: "Job"
+    training: Job  # which tests nothing
+    validation: Job
 
 
 @dataclass(frozen=True)
 class Job:
     folder: Path
     spec: RunSpec
-    model: "Job | None" = None  # the job whose model this one evaluates
+    model: Job | None = None  # the job whose model this one evaluates
     candidates: Sequence[Candidate] = ()  # of a search. Until that is decided, `spec` has the first one's values.
 
     @cached_property
@@ -49,7 +49,7 @@ class Job:
         results = self._own_results()
         return results is not None and not staleness.cause(results, self.model.folder if self.model else None)
 
-    def redone(self) -> "Job":
+    def redone(self) -> Job:
         """The job, allowed to overwrite its folder if that holds only a stale evaluation with the same settings."""
         if not (self.model and self._own_results()):
             return self

@@ -20,9 +20,9 @@ from domainclip.settings import RUN, TRAINING_AND_TEST
 FEW_SHOT_SPLIT = "(0.3, 0.2, 0.5)"
 _ANY_ENCODER = "ANY-ENCODER"
 
-Step = Callable[["Experiment"], Job]
+type Step = Callable[[Experiment], Job]
 """A step of a protocol, such as `Experiment.base2new_test`."""
-FolderOf = Callable[["Experiment"], Path]
+type FolderOf = Callable[[Experiment], Path]
 
 
 @dataclass(frozen=True)

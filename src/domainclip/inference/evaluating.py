@@ -47,7 +47,7 @@ def _require_room(out: Path) -> None:
     require_replaceable(folder.results, folder.predictions, folder.report)
 
 
-def evaluate(model: "Model", labelled: Labelled, out: Path | None, settings: Mapping[str, object]) -> Report:
+def evaluate(model: Model, labelled: Labelled, out: Path | None, settings: Mapping[str, object]) -> Report:
     unknown = sorted(settings.keys() - set(TableOptions.KEYS))
     require(
         not unknown,

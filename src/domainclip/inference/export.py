@@ -25,7 +25,7 @@ _INPUTS, _OUTPUTS = ("pixels", "band_statistics"), ("probabilities", "familiar")
 
 
 class _OneImage(nn.Module):
-    def __init__(self, model: "Model") -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
 
@@ -36,7 +36,7 @@ class _OneImage(nn.Module):
         return (logits.softmax(dim=-1)[0], *(() if familiar is None else (familiar[0],)))
 
 
-def export(model: "Model", path: Path) -> None:
+def export(model: Model, path: Path) -> None:
     """Write the graph of a float32 model on the CPU, once ONNX Runtime has given the model's own results with it."""
     with needs_extra("onnx", "Exporting"):
         import onnxruntime
@@ -64,7 +64,7 @@ def export(model: "Model", path: Path) -> None:
     write_bytes(path, content)
 
 
-def _probes(model: "Model") -> dict[str, Tensor]:
+def _probes(model: Model) -> dict[str, Tensor]:
     """The graph's inputs for three images of coloured blocks."""
     generator, others = torch.Generator().manual_seed(0), len(model.reader.other_bands)
     blocks = torch.randint(256, (3, 3, 6, 6), generator=generator, dtype=torch.uint8)
@@ -109,7 +109,7 @@ def _over_batch(one: Any) -> Any:
 
     body, inputs, outputs = one.graph, _INPUTS[: len(one.graph.input)], _OUTPUTS[: len(one.graph.output)]
     loop = helper.make_node("Scan", inputs, outputs, body=body, num_scan_inputs=len(inputs))
-    ends = list(map(batched, body.input, inputs)), list(map(batched, body.output, outputs))
+    ends = list(map(batched, body.input, inputs, strict=True)), list(map(batched, body.output, outputs, strict=True))
     graph = helper.make_graph([loop], "domainclip", *ends)
     return helper.make_model(
         graph,
@@ -120,7 +120,7 @@ def _over_batch(one: Any) -> Any:
     )
 
 
-def _metadata(model: "Model") -> dict[str, Any]:
+def _metadata(model: Model) -> dict[str, Any]:
     tower, reader = model.trainer.clip.image, model.reader
     return {
         "format": EXPORT_FORMAT,

@@ -32,7 +32,7 @@ class Picture(NamedTuple):
     probability: float = 0
 
 
-def write_page(path: Path, summary: str, split: Split, model: "Model", evaluation: Evaluation | None) -> None:
+def write_page(path: Path, summary: str, split: Split, model: Model, evaluation: Evaluation | None) -> None:
     from jinja2 import StrictUndefined, Template
 
     def picture(sample: Sample, *predicted: Any) -> Picture:

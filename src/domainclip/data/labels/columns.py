@@ -57,7 +57,7 @@ class TableOptions:
     group: str = ""
 
     @classmethod
-    def of(cls, settings: CfgNode) -> "TableOptions":
+    def of(cls, settings: CfgNode) -> TableOptions:
         return cls(settings.IMAGES, settings.PATH_COLUMN, settings.LABEL_COLUMN, settings.GROUP_COLUMN)
 
     def __bool__(self) -> bool:
@@ -106,10 +106,10 @@ class Column:
         """Whether the cells differ, but not in most rows, as captions do."""
         return 1 < len(set(self.cells)) <= len(self.cells) / 2
 
-    def renames(self, other: "Column") -> bool:
+    def renames(self, other: Column) -> bool:
         return self.determines(other) and other.determines(self)
 
-    def determines(self, other: "Column") -> bool:
+    def determines(self, other: Column) -> bool:
         """Whether rows that agree in this column always agree in the other. Empty cells are passed over."""
         pairs = {(name_key(a), name_key(b)) for a, b in set(zip(self.cells, other.cells, strict=True)) if a and b}
         return len(pairs) == len(dict(pairs))

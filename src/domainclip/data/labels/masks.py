@@ -75,7 +75,7 @@ def _looks_like_mask(path: str) -> bool:
     try:
         with Image.open(path) as image:
             colours = image.getcolors(min(_MOST_MASK_COLOURS, image.width * image.height // 16)) or []
-    except (OSError, ValueError, Image.DecompressionBombError):
+    except OSError, ValueError, Image.DecompressionBombError:
         return False
     return any(colour in (0, (0, 0, 0), (0, 0, 0, 255)) for _, colour in colours)
 

@@ -109,7 +109,7 @@ class Table:
 
     def _rows(self) -> list[Entry]:
         parts = map(part_named, self.columns.part.cells) if self.columns.part else repeat(self.part)
-        return list(map(Entry, self._paths(), self._labels(), parts, self._groups()))
+        return list(map(Entry, self._paths(), self._labels(), parts, self._groups(), strict=False))
 
     def _paths(self) -> list[str]:
         return [cell.replace("\\", "/") for cell in self.columns.path.cells]

@@ -54,7 +54,7 @@ def progress_folder(out: Path) -> Iterator[Path]:
 class Grid:
     """The cells of a scene, which have `stride` pixels a side, and the window around each."""
 
-    def __init__(self, model: "Model", scene: Scene, window: int | str | None, stride: int | str | None) -> None:
+    def __init__(self, model: Model, scene: Scene, window: int | str | None, stride: int | str | None) -> None:
         self.model, self.scene = model, scene
         self.side = scene.window_side(matching_side(model, scene) if window is None else window)
         self.stride = self.side if stride is None else scene.pixels(stride, "--stride")

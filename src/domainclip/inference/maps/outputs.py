@@ -30,7 +30,7 @@ _GDAL_CACHE_MB = 128  # by default it grows to 5% of the memory
 
 
 def classify(
-    model: "Model",
+    model: Model,
     paths: Sequence[Path],
     out: Path,
     window: int | str | None,
@@ -47,7 +47,7 @@ def classify(
     written = [out, confidence, table, out.with_suffix(".png")] if kind.startswith(".tif") else [out]
     require_replaceable(*written)
 
-    def scenes(folder: Path) -> Generator[tuple[Grid, NDArray[Any]], None, None]:
+    def scenes(folder: Path) -> Generator[tuple[Grid, NDArray[Any]]]:
         has_data = False
         for number, path in enumerate(paths, start=1):
             with open_scene(path) as scene:

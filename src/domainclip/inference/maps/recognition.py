@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _LEAST_WINDOWS = 4.5  # a georeferenced image with the area of so many windows is a scene
 
 
-def is_scene(model: "Model", path: Path) -> bool:
+def is_scene(model: Model, path: Path) -> bool:
     try:
         if not path.is_file() or library_for(str(path), head(path)) is not Library.RASTERIO:
             return False
@@ -22,11 +22,11 @@ def is_scene(model: "Model", path: Path) -> bool:
 
         with open_scene(path) as scene:
             return bool(scene.crs) and math.prod(scene.file.shape) >= _LEAST_WINDOWS * matching_side(model, scene) ** 2
-    except (DomainClipError, OSError, UnicodeEncodeError):  # the image reader will name the cause
+    except DomainClipError, OSError, UnicodeEncodeError:  # the image reader will name the cause
         return False
 
 
-def matching_side(model: "Model", scene: "Scene") -> int:
+def matching_side(model: Model, scene: Scene) -> int:
     """The pixels of a window that covers as much ground as a training image did, or else as many as that had."""
     metres, trained = scene.pixel_size(), model.training.get("ground_side")
     matching = trained / metres if trained and metres else model.image_side
