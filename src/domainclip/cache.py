@@ -70,7 +70,7 @@ class Cache:
     def _connection(self) -> Iterator[sqlite3.Connection]:
         """Opened for each task, so that a file that was deleted meanwhile is made again."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        with closing(sqlite3.connect(self._path, _SECONDS_TO_WAIT)) as database, database:
+        with closing(sqlite3.connect(self._path, timeout=_SECONDS_TO_WAIT)) as database, database:
             database.executescript(_SCHEMA)
             yield database
 
