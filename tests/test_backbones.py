@@ -14,6 +14,7 @@ from tiny import CLIP_CONFIG, results, write_clip, write_siglip
 import domainclip
 from domainclip.clip import Clip, loading, traits
 from domainclip.clip.named import BACKBONES, Backbone
+from domainclip.clip.tokenizer import load_tokenizer
 from domainclip.commands import main
 from domainclip.config import SHIPPED, build_config
 from domainclip.data.transforms import evaluation_transform
@@ -200,3 +201,14 @@ def test_a_run_that_cropped_for_a_backbone_that_squashes_is_stale(any_backbone, 
     assert not Staleness().cause(stored)
     squashes = stored["fingerprints"].pop(traits.RESIZE_MODE) == "squash"
     assert ("other preprocessing" in Staleness().cause(stored)) == squashes
+
+
+def test_siglips_tokenizer_ignores_the_padding_and_truncation_of_its_file(tmp_path):
+    name, file = write_siglip(tmp_path), tmp_path / "tokenizer.json"
+    words = "a photo of a dense residential area"
+    expected = load_tokenizer(name).encode(words, add_special_tokens=True)
+    padding = {"strategy": {"Fixed": 64}, "direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": "<pad>"}
+    truncation = {"max_length": 3, "strategy": "LongestFirst", "direction": "Right", "stride": 0}
+    file.write_text(json.dumps(json.loads(file.read_bytes()) | {"padding": padding, "truncation": truncation}))
+    assert load_tokenizer(name).encode(words, add_special_tokens=True) == expected
+    assert 3 < len(expected) < 64

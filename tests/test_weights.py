@@ -128,7 +128,7 @@ def zipped(*names):
 REFUSED = {
     "empty.pt": (b"", "is empty"),
     "short.pt": (pickled(SMALL)[:-900], "cut short"),
-    "short_old.pt": (pickled(SMALL, _use_new_zipfile_serialization=False)[:-900], "cut short"),
+    "short_old.pt": (pickled(SMALL, _use_new_zipfile_serialization=False)[:-900], "before 1.6"),
     "short.safetensors": (save(SMALL)[:-900], "cut short"),
     "misnamed.safetensors": (pickled(SMALL), "name must end"),
     "page.pt": (b"<!DOCTYPE html>", "web page"),
@@ -136,7 +136,7 @@ REFUSED = {
     "archive.pt": (zipped("a.txt"), "zip archive"),
     "script.pt": (zipped("m/version", "m/data.pkl", "m/constants.pkl"), "TorchScript"),
     "objects.pt": (pickled({"a": Fraction(1, 2), "b": np.float64(1)}), r"never run: fractions\.Fraction\. "),
-    "objects_old.pt": (pickled({"a": Fraction(1, 2)}, _use_new_zipfile_serialization=False), "Python objects"),
+    "objects_old.pt": (pickled({"a": Fraction(1, 2)}, _use_new_zipfile_serialization=False), "before 1.6"),
     "list.pt": (pickled([1]), "holds a list"),
 }
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import open_clip
 import timm
-import tokenizers
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
@@ -45,11 +44,21 @@ def write_siglip(folder):
     """A timm ViT with attention pooling and no class token, and a text tower without a mask."""
     pieces = ["<pad>", "<eos>", "<unk>", "▁", *string.ascii_lowercase, *WORDS, *(f"▁{word}" for word in WORDS)]
     pieces = list(dict.fromkeys(pieces))
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram([(piece, -1.0) for piece in pieces], unk_id=2))
-    tokenizer.normalizer = tokenizers.normalizers.Replace(" ", "▁")
-    tokenizer.post_processor = tokenizers.processors.TemplateProcessing("$A <eos>", special_tokens=[("<eos>", 1)])
+    text, end = {"Sequence": {"id": "A", "type_id": 0}}, {"SpecialToken": {"id": "<eos>", "type_id": 0}}
+    template = {
+        "type": "TemplateProcessing",
+        "single": [text, end],
+        "pair": [text, {"Sequence": {"id": "B", "type_id": 1}}],
+    }
+    tokenizer = {  # written by hand, because the library's classes changed in its version 1.0
+        "version": "1.0",
+        "added_tokens": [],
+        "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+        "post_processor": template | {"special_tokens": {"<eos>": {"id": "<eos>", "ids": [1], "tokens": ["<eos>"]}}},
+        "model": {"type": "Unigram", "unk_id": 2, "vocab": [[piece, -1.0] for piece in pieces]},
+    }
     folder.mkdir(parents=True, exist_ok=True)
-    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     special = {"pad_token": "<pad>", "eos_token": "<eos>", "tokenizer_class": "PreTrainedTokenizerFast"}
     (folder / "tokenizer_config.json").write_text(json.dumps(special))
     config = open_clip.get_model_config("ViT-B-16-SigLIP2") | {"embed_dim": 24}

@@ -87,7 +87,7 @@ def read_weights(path: Path) -> dict[str, Any]:
                 is_safetensors = path.suffix == ".safetensors"
                 content = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
         except Exception as error:  # on a damaged file, the unpickler raises errors of any type
-            raise DomainClipError(f"{path} cannot be read as weights. {_cause(path, start, error)}") from error
+            raise DomainClipError(f"{path} cannot be read as weights. {_cause(path, start)}") from error
     require(isinstance(content, dict), f"{path} holds a {type(content).__name__}, not named weights.")
     return content
 
@@ -111,7 +111,7 @@ def _allowing_only(names: list[Any]) -> Iterator[None]:
         torch.serialization.add_safe_globals(before)
 
 
-def _cause(path: Path, start: bytes, error: Exception) -> str:
+def _cause(path: Path, start: bytes) -> str:
     """Why a file that begins with `start` was refused."""
     is_zip, is_pickle, is_safetensors = start[:2] == b"PK", start[:1] == pickle.PROTO, start[4:9] == b"\0\0\0\0{"
     if not start:
@@ -122,8 +122,8 @@ def _cause(path: Path, start: bytes, error: Exception) -> str:
         return "It is neither a PyTorch nor a safetensors file. A failed download may have saved a web page."
     if is_safetensors != (path.suffix == ".safetensors"):
         return "Its name must end in .safetensors if, and only if, it is in that format."
-    if is_pickle and isinstance(error, pickle.UnpicklingError):  # PyTorch cannot list the objects of its old format
-        return f"It is damaged, or holds Python objects, which are never run. {_SAVE_TENSORS}"
+    if is_pickle:
+        return f"It is in the format of PyTorch before 1.6, which current versions cannot read safely. {_SAVE_TENSORS}"
     if not (is_zip and zipfile.is_zipfile(path)):
         return "It is cut short or damaged. Copy or download it again."
     return _cause_in_archive(path) or "It is damaged, or has a pickle protocol other than PyTorch's default."

@@ -20,9 +20,7 @@ class SigLIPTokenizer:
     """Gives the ids of open_clip's tokenizer for the SigLIP models, which would need all of transformers."""
 
     def __init__(self, tokenizer_file: Path, config_file: Path, context_length: int) -> None:
-        self._tokenizer = tokenizers.Tokenizer.from_file(str(tokenizer_file))
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
+        self._tokenizer = _without_padding(tokenizers.Tokenizer.from_file(str(tokenizer_file)))
         self.pad_token_id = self._tokenizer.token_to_id(json.loads(config_file.read_bytes())["pad_token"])
         self.context_length = context_length
 
@@ -33,6 +31,16 @@ class SigLIPTokenizer:
         length, ends = self.context_length, self.encode("", add_special_tokens=True)
         rows = ([*self.encode(text)[: length - len(ends)], *ends, *[self.pad_token_id] * length] for text in texts)
         return torch.tensor([row[:length] for row in rows])
+
+
+def _without_padding(tokenizer: Any) -> Any:
+    """tokenizers 1.0 has a new interface, and transformers still requires the one before it."""
+    if hasattr(tokenizer, "compile"):
+        tokenizer.padding = tokenizer.truncation = None
+        return tokenizer.compile()
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer
 
 
 def load_tokenizer(name: str) -> Any:
