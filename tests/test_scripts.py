@@ -152,3 +152,10 @@ def test_a_wheel_trains_outside_the_checkout(arguments, tmp_path):
     command = [site / "bin/domainclip", "train", *arguments("DCPL", tmp_path / "run")]
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
     assert results(tmp_path / "run")["trainer"] == "DCPL"
+
+
+def test_a_command_ends_with_its_own_last_line(tmp_path):
+    command = [sys.executable, "-P", "-m", "domainclip", "predict", tmp_path / "absent", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert done.returncode == 1
+    assert re.fullmatch(r"error: .*absent.*\n", done.stderr)
