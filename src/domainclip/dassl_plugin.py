@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import open_clip
 import torch
 from dassl.config import get_cfg_default
 from dassl.data.datasets import DATASET_REGISTRY, DatasetBase, Datum, build_dataset
@@ -33,7 +34,7 @@ from domainclip.engine.run import Run
 from domainclip.errors import require
 from domainclip.registry import DATASETS, TRAINERS
 from domainclip.settings import GENERAL, LISTING_AND_SPLIT
-from domainclip.tensors import TRAINING_LEFTOVERS, Inert
+from domainclip.tensors import TRAINING_LEFTOVERS, Inert, is_torchscript
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def register(cfg: CfgNode) -> None:
 
 
 def mend_dassl() -> None:
-    """Let the host's own trainers warm up, and load their checkpoints, on current PyTorch."""
+    """Let the host's own trainers load CLIP, warm up, and load their checkpoints, on current PyTorch."""
 
     def init(self: Any, optimizer: Any, successor: Any, warmup_epoch: int, last_epoch: int = -1, *_: Any) -> None:
         self.successor, self.warmup_epoch = successor, warmup_epoch
@@ -77,6 +78,15 @@ def mend_dassl() -> None:
     _BaseWarmupScheduler.state_dict = state_dict
     _BaseWarmupScheduler.load_state_dict = load_state_dict
     torch.serialization.add_safe_globals(TRAINING_LEFTOVERS)
+    vars(torch.jit).setdefault("load", _openais_clip)
+
+
+def _openais_clip(file: str, **_: Any) -> torch.nn.Module:
+    """The hub's copy of a model that OpenAI published as TorchScript, which PyTorch 2.16 cannot read."""
+    name = f"{Path(file).stem.removesuffix('px')}-quickgelu"
+    if not (is_torchscript(Path(file)) and open_clip.is_pretrained_cfg(name, "openai")):
+        raise RuntimeError(f"{file} is not one of OpenAI's downloads.")  # the host then reads it as a state_dict
+    return open_clip.create_model(name, "openai")
 
 
 class DatasetAdapter(DatasetBase):  # type: ignore[misc]

@@ -129,13 +129,20 @@ def _cause(path: Path, start: bytes) -> str:
     return _cause_in_archive(path) or "It is damaged, or has a pickle protocol other than PyTorch's default."
 
 
+def is_torchscript(path: Path) -> bool:
+    return zipfile.is_zipfile(path) and "constants.pkl" in _records_in(path)
+
+
+def _records_in(path: Path) -> set[str]:
+    with zipfile.ZipFile(path) as archive:
+        return {name.rpartition("/")[2] for name in archive.namelist()}
+
+
 def _cause_in_archive(path: Path) -> str | None:
     with suppress(Exception):  # the archive may be too damaged to tell
-        with zipfile.ZipFile(path) as archive:
-            records = {name.rpartition("/")[2] for name in archive.namelist()}
-        if "data.pkl" not in records:
+        if "data.pkl" not in _records_in(path):
             return "It is a zip archive, but not one that PyTorch saved."
-        if "constants.pkl" in records:
+        if is_torchscript(path):
             return (
                 "It is a TorchScript program, as OpenAI's downloads of CLIP are, and programs are never run. "
                 "Give OpenAI's models by name alone, such as ViT-B/16, and any other as a file of its state_dict()."
