@@ -30,17 +30,12 @@ def features(learner, part):
 
 @pytest.mark.parametrize("classes", [2, 6])
 def test_the_linear_probe_is_a_logistic_regression(classes, learner, tmp_path, monkeypatch):
-    def recorded(model, *data, sample_weight):
-        fits.append(model)
-        strengths.append(sample_weight)
-        return fit(model, *data, sample_weight=sample_weight)
-
-    fits, strengths, fit = [], [], LogisticRegression.fit
-    monkeypatch.setattr(LogisticRegression, "fit", recorded)
+    fits, fit = [], LogisticRegression.fit
+    monkeypatch.setattr(LogisticRegression, "fit", lambda self, *data: fits.append(self) or fit(self, *data))
     images = write_images(tmp_path / "images", colours=dict(list(COLOURS.items())[:classes]))
     probe = learner("LinearProbe", **{"DATASET.PATH": images})
     probe.finish()
-    assert strengths[:7] == [1e6, 1e4, 1e2, 1, 1e-2, 1e-4, 1e-6]
+    assert [model.alpha for model in fits[:7]] == [1e-6, 1e-4, 1e-2, 1, 1e2, 1e4, 1e6]
     batch = next(probe._data.val())
     ours, val = probe.trainer.logits(batch.images).softmax(dim=-1).numpy(), probe.trainer.clip.image(batch.images)
     assert any(ours == pytest.approx(model.predict_proba(val.numpy()), abs=1e-4) for model in fits[7:])

@@ -130,6 +130,7 @@ REFUSED = {
     "short.pt": (pickled(SMALL)[:-900], "cut short"),
     "short_old.pt": (pickled(SMALL, _use_new_zipfile_serialization=False)[:-900], "before 1.6"),
     "short.safetensors": (save(SMALL)[:-900], "cut short"),
+    "like_a_pickle.safetensors": ((128).to_bytes(8, "little") + b'{"a":', "cut short"),
     "misnamed.safetensors": (pickled(SMALL), "name must end"),
     "page.pt": (b"<!DOCTYPE html>", "web page"),
     "pointer.safetensors": (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),

@@ -40,8 +40,7 @@ class LinearProbe(Trainer):
         def fit(exponent: float) -> Any:
             # scikit-learn would warn of few images and slow convergence, and is faster on one thread at this size.
             with warnings.catch_warnings(action="ignore", category=UserWarning), threadpool_limits(1):
-                # Weighting every image by C is the same as giving C, which scikit-learn 1.10 deprecates.
-                return LogisticRegression(max_iter=1000).fit(*train, sample_weight=10.0**exponent)
+                return LogisticRegression(alpha=10.0**-exponent, max_iter=1000).fit(*train)
 
         def accuracy(exponent: float) -> float:
             return fit(exponent).score(*val)

@@ -12,22 +12,33 @@ is_recent() {
     "$1" -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null
 }
 
+# The version in .python-version comes first, because every extra has a build for it.
+recent_python() {
+    local name
+    for name in "python$(<"$CHECKOUT/.python-version")" python3 python3.15; do
+        if is_recent "$name"; then
+            echo "$name"
+            return
+        fi
+    done
+    fail "domainclip needs Python 3.14 or newer on PATH."
+}
+
 # use_checkout_environment [EXTRAS]: make .venv, or bring it up to date with pyproject.toml.
 use_checkout_environment() {
-    local venv=$CHECKOUT/.venv extras=${1:-}
+    local venv=$CHECKOUT/.venv extras=${1:-} base
     local installed=$venv/installed-$extras.toml
     PYTHON=$venv/bin/python
     if ! cmp -s "$CHECKOUT/pyproject.toml" "$installed"; then
         if [ ! -x "$venv/bin/pip" ]; then
-            # Every extra has a build for this version, which a later one may lack.
-            local base=python$(<"$CHECKOUT/.python-version")
-            is_recent "$base" || base=python3
-            is_recent "$base" || fail "python3 must be 3.14 or newer."
+            base=$(recent_python)
             "$base" -m venv "$venv"
         fi
         is_recent "$PYTHON" || fail "$venv was made with a Python older than 3.14. Delete it, and run this again."
         echo "Installing domainclip into $venv" >&2
-        "$PYTHON" -m pip install --editable "$CHECKOUT${extras:+[$extras]}" >&2
+        "$PYTHON" -m pip install --editable "$CHECKOUT${extras:+[$extras]}" >&2 ||
+            fail "The installation failed. If a library has no build for $("$PYTHON" -V), install Python" \
+                "$(<"$CHECKOUT/.python-version"), delete $venv, and run this again."
         cp "$CHECKOUT/pyproject.toml" "$installed"
     fi
 }

@@ -81,12 +81,15 @@ def mend_dassl() -> None:
     vars(torch.jit).setdefault("load", _openais_clip)
 
 
-def _openais_clip(file: str, **_: Any) -> torch.nn.Module:
+def _openais_clip(file: Any, *_arguments: Any, **_named: Any) -> torch.nn.Module:
     """The hub's copy of a model that OpenAI published as TorchScript, which PyTorch 2.16 cannot read."""
-    name = f"{Path(file).stem.removesuffix('px')}-quickgelu"
-    if not (is_torchscript(Path(file)) and open_clip.is_pretrained_cfg(name, "openai")):
-        raise RuntimeError(f"{file} is not one of OpenAI's downloads.")  # the host then reads it as a state_dict
-    return open_clip.create_model(name, "openai")
+    path = Path(file.name if hasattr(file, "read") else file)
+    name = f"{path.stem.removesuffix('px')}-quickgelu"
+    if not (is_torchscript(path) and open_clip.is_pretrained_cfg(name, "openai")):
+        raise RuntimeError(f"{path} is not one of OpenAI's downloads.")  # the host then reads it as a state_dict
+    logger.warning("This PyTorch cannot read %s, so OpenAI's weights for it are taken from the hub.", path)
+    with torch.random.fork_rng(devices=[]):  # the host's seeded prompts must not depend on this
+        return open_clip.create_model(name, "openai")
 
 
 class DatasetAdapter(DatasetBase):  # type: ignore[misc]

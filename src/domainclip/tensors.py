@@ -122,8 +122,8 @@ def _cause(path: Path, start: bytes) -> str:
         return "It is neither a PyTorch nor a safetensors file. A failed download may have saved a web page."
     if is_safetensors != (path.suffix == ".safetensors"):
         return "Its name must end in .safetensors if, and only if, it is in that format."
-    if is_pickle:
-        return f"It is in the format of PyTorch before 1.6, which current versions cannot read safely. {_SAVE_TENSORS}"
+    if is_pickle and not is_safetensors:  # the length of a safetensors header may begin with the same byte
+        return f"It is a plain pickle, as PyTorch saved before 1.6, which cannot be read safely. {_SAVE_TENSORS}"
     if not (is_zip and zipfile.is_zipfile(path)):
         return "It is cut short or damaged. Copy or download it again."
     return _cause_in_archive(path) or "It is damaged, or has a pickle protocol other than PyTorch's default."

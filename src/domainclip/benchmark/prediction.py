@@ -52,11 +52,12 @@ def images_per_second(
     with TemporaryDirectory() as name, log.silenced("domainclip"):
         folder, os.environ["DOMAINCLIP_CACHE"] = Path(name), name
         settings = {key: value for key, value in given.items() if key in known}
-        if BACKBONE not in settings:
+        if BACKBONE not in settings and not random and is_available(DEFAULT_BACKBONE):
+            settings[BACKBONE] = DEFAULT_BACKBONE
+        else:
             # SigLIP's tokenizer has to be downloaded, so random weights are those of OpenAI's tower of the same size.
-            is_pretrained = not random and is_available(DEFAULT_BACKBONE)
-            settings[BACKBONE] = DEFAULT_BACKBONE if is_pretrained else GENERAL[BACKBONE].default
-        settings |= provide_weights(folder, settings, (), random)
+            settings.setdefault(BACKBONE, GENERAL[BACKBONE].default)
+            settings |= provide_weights(folder, settings, (), random)
         split = (
             _real_split(data, settings) if data else noise_split(folder, NOISE_CLASSES, NOISE_SHOTS, 0, ROUNDS * images)
         )

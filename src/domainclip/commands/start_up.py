@@ -19,5 +19,6 @@ def import_library() -> None:
 
 def _mute_shutdown() -> None:
     """Frozen objects are never freed, and Triton's bindings would list theirs as leaks once Python has shut down."""
-    sys.stderr.flush()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()  # while a failure can still be reported
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
