@@ -33,18 +33,18 @@ bfloat16; `precision` in a result file tells. Figures are test accuracies in per
 base and novel.
 {formats.LEGEND}
 A row that is "quoted" is one that the paper takes from other papers. 12V-12T means adapters in 12 image blocks and 12
-text blocks.
+text blocks. Our training times are those of one shared CPU core, and the paper's are those of an RTX 4090.
 """
 FIGURES = """## OTAT, Figures 4 to 6
 
-These are drawn at 1 shot and seed 1 with adapters in every block, where the paper has 5 shots. Figure 6 has the cosine
-cost only.
+Figures 4 and 5 are drawn at 1 shot with adapters in every block, where the paper has 5 shots. Figure 6 shows the 5-shot
+models of Table 4; red is the lowest transport cost, and blue the highest. All have seed 1.
 
 ![UMAP of the image features](figures/otat_figure4.png)
 
 <img src="figures/otat_figure5.png" width="45%" alt="Alignment during training">
 
-![Transport heat maps](figures/otat_figure6.png)"""
+![Transport heat maps](figures/otat_figure6.jpg)"""
 
 
 class Section(NamedTuple):
@@ -121,6 +121,7 @@ def claims() -> str:
     btmri = partial(figure, table_of(brain), "btmri", "HM")
     ucm, parts = partial(figure, table_of(read_grid("otat/table1")), "ucm"), table_of(parts_at_1_shot())
     steps = ", ".join(figure(parts, "ucm", "1-shot", row.name) for row in parts.rows)
+    costs = partial(figure, table_of(read_grid("otat/table4")), "ucm", "5-shot")
     lines = [
         [
             "DCPL",
@@ -172,11 +173,24 @@ def claims() -> str:
         [
             "",
             "The OT loss, the OTA structure and the EAW loss each help",
-            "Confirmed for the OT loss",
-            f"Adding them in turn at 1 shot, mostly with one seed: {steps}",
+            "Only the OT loss, at 1 shot",
+            f"Adding them in turn at 1 shot, mostly with one seed: {steps}. At 5 shots a constant cost, which leaves "
+            "the OT loss without effect, does as well (below).",
         ],
-        ["", "Transport is cheapest on the object", "Contradicted at 1 shot", "Figure 6 comes out inverted"],
-        ["", "The cosine cost and its loss weights are best", "Not tested", "Tables 4 to 7 have not been run"],
+        [
+            "",
+            "Transport is cheapest on the object",
+            "Contradicted",
+            "In Figure 6, the airplane and the tennis courts have a higher cost than most of their surroundings",
+        ],
+        [
+            "",
+            "The cosine cost is best",
+            "Not confirmed",
+            f"UCM at 5 shots, with one seed: cosine {costs('Cosine')}, Euclidean {costs('Euclidean')}, "
+            f"constant {costs('Constant')}",
+        ],
+        ["", "Its loss weights are best", "Not tested", "Only the defaults of Tables 5 to 7 have been run"],
         ["", "It transfers best from NWPU-RESISC45", "Could not test", "We lack NWPU-RESISC45"],
     ]
     return formats.as_markdown([formats.Block(["Paper", "Claim", "Verdict", "Evidence"], lines)])
