@@ -23,7 +23,6 @@ pytestmark = [
     pytest.mark.skipif(not find_spec("dassl"), reason="Dassl cannot be imported: put its checkout on PYTHONPATH"),
     pytest.mark.skipif(not (TOOLBOX / "train.py").is_file(), reason="DOMAINCLIP_TEST_MAPLE names no MaPLe checkout"),
 ]
-READS_TORCHSCRIPT = hasattr(torch.jit, "load")
 MAPLE_CONFIG = TOOLBOX / "configs/trainers/MaPLe/vit_b16_c2_ep5_batch4_2ctx.yaml"
 
 
@@ -60,7 +59,7 @@ def host_arguments(arguments):
 def mended(tmp_path_factory):
     """The lines that mend Dassl, and that give the host's trainers the hub's copy of OpenAI's weights."""
     weights = tmp_path_factory.mktemp("openai") / "ViT-B-16.pt"
-    if READS_TORCHSCRIPT:
+    if hasattr(torch.jit, "load"):
         torch.save(open_clip.create_model("ViT-B-16-quickgelu", "openai").half().state_dict(), weights)
     else:  # the plugin needs only to recognise OpenAI's download
         with zipfile.ZipFile(weights, "w") as archive:
@@ -118,9 +117,8 @@ def test_the_hosts_maple_trains_on_our_data_and_we_read_its_checkpoint(host, men
     common = ["--root", tmp_path, "--seed", 1, "--trainer", "MaPLe", "--config-file", MAPLE_CONFIG]
     overrides = ["DATASET.NAME", "Custom", "DATASET.NUM_SHOTS", 1, "OPTIM.MAX_EPOCH", 1, "DATALOADER.NUM_WORKERS", 0]
     training = [*common, "--output-dir", tmp_path / "theirs", *overrides, "TEST.NO_TEST", True]
-    assert ("TypeError" if READS_TORCHSCRIPT else "AttributeError") in host(
-        training, mended.partition("; ")[2], fails=True
-    )
+    loads_clip = "vars(torch.jit).setdefault('load', dassl_plugin._openais_clip); " + mended.partition("; ")[2]
+    assert "TypeError" in host(training, loads_clip, fails=True)
     host(training, mended)
 
     evaluation = [*common, "--eval-only", "--model-dir", tmp_path / "theirs", "--load-epoch", 1, "--output-dir"]
