@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -111,19 +112,38 @@ class Raises(ZeroshotCLIP):
 """
 
 
-def test_failures_stop_nothing_else(tmp_path, data_root, backbone):
-    (tmp_path / "faulty.py").write_text(FAULTY)
-    rows = "\n".join(f"  {name}: {{trainer: {name}}}" for name in ("Dies", "LinearProbe", "ZeroshotCLIP", "Raises"))
-    (tmp_path / "mine.yaml").write_text(f"protocol: base2new\ndatasets: custom\nshots: 2\nseeds: 1\nmethods:\n{rows}")
+KILLS_THE_SWEEP = """
+import os, signal, time
+from domainclip.registry import TRAINERS
+from domainclip.trainers.zeroshot import ZeroshotCLIP
+
+@TRAINERS.register
+class Orphan(ZeroshotCLIP):
+    def build(self):
+        os.kill(os.getppid(), signal.SIGKILL)
+        time.sleep(20)
+        print("still running", flush=True)
+        os._exit(0)
+"""
+
+
+def test_a_worker_ends_when_the_sweep_is_killed(tmp_path, data_root, backbone):
+    done = sweep_with(KILLS_THE_SWEEP, ["Orphan"], tmp_path, data_root, backbone)
+    assert done.returncode == -signal.SIGKILL
+    assert "still running" not in done.stdout  # the output is read until every process has closed it
+
+
+def sweep_with(extension, trainers, folder, data_root, backbone):
+    (folder / "faulty.py").write_text(extension)
+    rows = "\n".join(f"  {name}: {{trainer: {name}}}" for name in trainers)
+    (folder / "mine.yaml").write_text(f"protocol: base2new\ndatasets: custom\nshots: 2\nseeds: 1\nmethods:\n{rows}")
     words = ["sweep", "mine.yaml", "--root", data_root, "MODEL.BACKBONE.NAME", backbone]
-    environment = os.environ | {"DOMAINCLIP_EXTENSIONS": "faulty.py"}
-    done = subprocess.run(
-        [sys.executable, "-P", "-m", "domainclip", *words],
-        cwd=tmp_path,
-        env=environment,
-        capture_output=True,
-        text=True,
-    )
+    command, environment = [sys.executable, "-P", "-m", "domainclip", *words], {"DOMAINCLIP_EXTENSIONS": "faulty.py"}
+    return subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
+
+
+def test_failures_stop_nothing_else(tmp_path, data_root, backbone):
+    done = sweep_with(FAULTY, ["Dies", "LinearProbe", "ZeroshotCLIP", "Raises"], tmp_path, data_root, backbone)
     assert (done.returncode, "5 of 8 runs failed" in done.stderr) == (1, True)
     for cause in ("process was killed", "cannot score other classes", "KeyError: 'a bug'", "Its training failed"):
         assert cause in done.stdout

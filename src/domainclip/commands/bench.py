@@ -2,9 +2,7 @@
 
 import argparse
 import importlib
-import multiprocessing
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from itertools import product
 from pathlib import Path
@@ -14,6 +12,7 @@ from typing import Any
 from domainclip.commands import grids, train
 from domainclip.errors import require
 from domainclip.files import require_replaceable, write_json
+from domainclip.processes import worker_process
 
 FORMAT = 1
 # Trainer, classes, batch.
@@ -106,7 +105,7 @@ def _prediction_rows(figures: Mapping[str, Any]) -> list[list[str]]:
 
 def _in_a_process(function: str, *arguments: object) -> Any:
     """Call a function of the benchmark in a new process. The result is None if it runs out of memory."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with worker_process() as pool:
         try:
             return pool.submit(_call, function, *arguments).result()
         except BrokenProcessPool:

@@ -5,7 +5,6 @@ A chain is a training and the evaluations of its model. Chains do not depend on 
 
 import gc
 import logging
-import multiprocessing
 import os
 import subprocess
 import time
@@ -13,6 +12,7 @@ import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from domainclip.experiments.job import Job
 from domainclip.experiments.search import decided
 from domainclip.experiments.staleness import Staleness
 from domainclip.memory import keep_freed_memory
+from domainclip.processes import worker_process
 
 SLURM_DEFAULTS = {"job_name": "domainclip", "gpus_per_node": 1, "cpus_per_task": 4, "mem": "32G", "time": 720}
 _LONGEST_ARRAY = 1000  # Slurm's default MaxArraySize
@@ -106,8 +107,7 @@ def on_this_machine(todo: Sequence[Chain], gpus: Sequence[str | None]) -> Iterat
 
     def start(slot: int) -> None:
         if slot not in pools:
-            context = multiprocessing.get_context("spawn")
-            pools[slot] = ProcessPoolExecutor(1, context, _set_up_worker, (gpus[slot], threads))
+            pools[slot] = worker_process(partial(_set_up_worker, gpus[slot], threads))
         chain = waiting.pop()
         running[pools[slot].submit(run_chain, chain, len(gpus) > 1)] = slot, chain
 
