@@ -144,6 +144,18 @@ def test_the_logits_have_a_gradient_for_the_image(saved):
 def test_only_fit_takes_the_shortcuts(train, tmp_path):
     settings = results(train("Blend", tmp_path / "run", "--config-file", "Blend/siglip2"))["settings"]
     assert (settings["TRAINER.BLEND.EARLY_EXIT"], settings["TRAINER.BLEND.PREC"]) == (False, "auto")
+    assert settings["TRAINER.BLEND.TRAIN_VIEWS"] == 4
+
+
+def test_fit_encodes_two_views_of_an_overhead_image(data, any_backbone, work, monkeypatch, tmp_path):
+    def blocks_run(name, more):
+        monkeypatch.setenv("DOMAINCLIP_CACHE", str(tmp_path / name))
+        work.clear()
+        domainclip.fit(data, backbone=any_backbone, settings={"TRAINER.BLEND.DOMAIN": "overhead", **more})
+        return sum(work)
+
+    saved = blocks_run("four", {"TRAINER.BLEND.TRAIN_VIEWS": 4}) - blocks_run("default", {})
+    assert saved == 2 * (3 * 16 + 1) * BLOCKS  # the cache of each view also encodes one image of its own
 
 
 def least_lead(leads, agrees):

@@ -52,6 +52,7 @@ class Blend(Trainer):
         "COSINE_WEIGHT": Setting(3.0, "The weight of the zero-shot cosines in the first score."),
         "PROBABILITY_WEIGHT": Setting(0.15, "The weight of the zero-shot probabilities in the first score."),
         "UNLABELLED_WEIGHT": Setting(0.5, "The weight of an unlabelled image, where a labelled one has 1.", above=0),
+        "TRAIN_VIEWS": Setting(4, "The most views of a training image.", at_least=2, below=5),
         "TEST_VIEWS": Setting(2, "The most views per prediction.", at_least=1, below=3, free_at_test=True),
         "EARLY_EXIT": Setting(
             False,
@@ -163,7 +164,7 @@ class Blend(Trainer):
 
         @takes_files
         def in_other_views(images: Images) -> Tensor:
-            views = [self.describer[view](images) for view in domain.views[1:]]
+            views = [self.describer[view](images) for view in domain.views[1 : self.options.TRAIN_VIEWS]]
             return self.describer.used_in(domain, torch.stack(views, dim=1))
 
         others = data.features(in_other_views, data.train())[0].transpose(0, 1)
@@ -256,7 +257,7 @@ class Blend(Trainer):
         support, (ways, shots) = episode.support.flatten(0, 1), episode.support.shape[:2]
         name = self.domain_of(support[:, VIEWS.index(View())])
         domain, text = DOMAINS[name], self.text_of_every_domain()[name][episode.classes]
-        views = [VIEWS.index(view) for view in domain.views]
+        views = [VIEWS.index(view) for view in domain.views[: self.options.TRAIN_VIEWS]]
         labels = torch.arange(ways * shots, device=support.device) // shots
         head = self.fit_head(self.describer.used_in(domain, support[:, views]).transpose(0, 1), labels, text, domain)
         queries = self.describer.used_in(domain, episode.queries[:, views[: self.options.TEST_VIEWS]].mean(dim=1))

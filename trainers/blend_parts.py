@@ -41,7 +41,7 @@ STATISTICS: dict[str, Callable[[Tensor], Tensor]] = {  # of [images, rows, colum
 class Domain(NamedTuple):
     signs: tuple[str, ...]  # captions by which CLIP recognises this kind of image
     templates: tuple[str, ...]
-    views: tuple[View, ...]  # the regression is fitted to all; a prediction averages the first two
+    views: tuple[View, ...]  # the regression is fitted to two or more; a prediction averages the first two
     statistics: tuple[str, ...]
     sharpness: float  # the factor that turns the regression's scores into logits
 

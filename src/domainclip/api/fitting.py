@@ -111,7 +111,11 @@ def _shortcuts(given: Mapping[str, object]) -> dict[str, object]:
     # Other backbones lose more to the rounding, and their accuracy with it has not been measured.
     name, weights = given.get("MODEL.BACKBONE.NAME", DEFAULT_BACKBONE), given.get("MODEL.BACKBONE.WEIGHTS")
     is_default = name == DEFAULT_BACKBONE and not weights
-    return {"TRAINER.BLEND.EARLY_EXIT": True, "TRAINER.BLEND.PREC": "int8" if is_default else "auto"}
+    return {
+        "TRAINER.BLEND.TRAIN_VIEWS": 2,
+        "TRAINER.BLEND.EARLY_EXIT": True,
+        "TRAINER.BLEND.PREC": "int8" if is_default else "auto",
+    }
 
 
 def _holding_out(shots: int | None, method: type[Trainer]) -> dict[str, object]:
