@@ -119,9 +119,14 @@ def claims() -> str:
     three_sets, brain = (read_grid(name) for name in ("dcpl/table1", "dcpl/table4"))
     average = partial(figure, table_of(three_sets.narrowed(THREE_SETS)), AVERAGE, "HM")
     btmri = partial(figure, table_of(brain), "btmri", "HM")
-    ucm, parts = partial(figure, table_of(read_grid("otat/table1")), "ucm"), table_of(parts_at_1_shot())
+    few_shot, parts = table_of(read_grid("otat/table1")), table_of(parts_at_1_shot())
+    ucm = partial(figure, few_shot, "ucm")
     steps = ", ".join(figure(parts, "ucm", "1-shot", row.name) for row in parts.rows)
     costs = partial(figure, table_of(read_grid("otat/table4")), "ucm", "5-shot")
+
+    def episodes(dataset: str) -> str:
+        return " and ".join(figure(few_shot, dataset, f"5-way {shots}-shot", "OTAT (5-way)") for shots in (1, 5))
+
     lines = [
         [
             "DCPL",
@@ -155,7 +160,7 @@ def claims() -> str:
             "Adapters belong in every block",
             "Mixed",
             f"On UCM, without prototypes, that gives only {ucm('1-shot', 'OTAT (12V-12T)')} and "
-            f"{ucm('5-shot', 'OTAT (12V-12T)')}. It is ahead at 1 shot on WHU-RS19 and on UCM's episodes.",
+            f"{ucm('5-shot', 'OTAT (12V-12T)')}. At 1 shot it is ahead on WHU-RS19, and level on UCM's episodes.",
         ],
         [
             "",
@@ -166,9 +171,9 @@ def claims() -> str:
         [
             "",
             "Its accuracy on 5-way episodes",
-            "Not reached",
-            f"UCM at 1 shot, with support prototypes added: {ucm('5-way 1-shot', 'OTAT (5-way)')}, and "
-            f"{ucm('5-way 1-shot', 'OTAT (5-way; 12V-12T)')} with adapters in every block",
+            "Reached on WHU-RS19, but not on UCM",
+            f"At 1 and 5 shots, with support prototypes added and one seed. WHU-RS19: {episodes('whurs19')}. "
+            f"UCM: {episodes('ucm')}.",
         ],
         [
             "",

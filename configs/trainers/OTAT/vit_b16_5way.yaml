@@ -14,7 +14,7 @@ INPUT:
 
 OPTIM:
   NAME: "adamw"
-  LR: 0.001
+  LR: 0.0001
   MAX_EPOCH: 4
   LR_SCHEDULER: "cosine"
 

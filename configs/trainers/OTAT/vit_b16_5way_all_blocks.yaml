@@ -1,4 +1,4 @@
-# 5-way episodes with adapters in every block, as the text of the paper has them.
+# 5-way episodes with adapters in every block, as the text of the paper has them, and the paper's learning rate.
 EPISODES:
   WAYS: 5
   PER_EPOCH: 15
