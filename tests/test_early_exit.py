@@ -1,5 +1,7 @@
 """What makes `fit`'s default model fast: its early exits, its second view only in doubt, and 8-bit products."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -64,12 +66,23 @@ def work(monkeypatch):
 def test_clear_images_leave_early_with_the_right_label(saved, work):
     model, whole = domainclip.load(saved), domainclip.load(saved, settings={"TRAINER.BLEND.EARLY_EXIT": False})
     model.predict(clear(0)), work.clear()
-    predictions = model.predict(clear(1))
-    assert [(own.label, own.familiar) for own in predictions] == [(label, True) for label in THREE] * 4
-    assert sum(work) < 12 * BLOCKS / 2
+    images = pictures(list(THREE.values()) * 20, 1)  # many, as a tenth of them are too far away for an exit
+    assert [own.label for own in model.predict(images)] == list(THREE) * 20
+    assert sum(work) < len(images) * BLOCKS / 2
     whole.predict(clear(2)), work.clear()
     whole.predict(clear(3))
     assert sum(work) == 12 * 2 * BLOCKS
+
+
+def test_an_image_that_leaves_early_is_familiar(saved, work):
+    model = domainclip.load(saved).for_pictures()
+    model.saved = replace(model.saved, trust=replace(model.saved.trust, limit=0))  # the whole tower passes no image
+    model.predict(clear(0))
+    outcomes = set()
+    for image in mixed(1)[::3]:
+        work.clear()
+        outcomes.add((model.predict(image)[0].familiar, sum(work) < BLOCKS))
+    assert outcomes == {(True, True), (False, False)}
 
 
 def test_a_result_depends_on_neither_the_other_images_nor_the_cache(saved, monkeypatch, tmp_path):
@@ -168,10 +181,13 @@ def test_the_least_lead_is_where_the_whole_tower_usually_agrees():
     torch.manual_seed(0)
     leads = torch.rand(20_000)
     agrees = torch.rand(20_000) < (6 * leads).sigmoid()
-    assert least_lead(leads, agrees) == pytest.approx(np.log(AGREEMENT / (1 - AGREEMENT)) / 6, rel=0.05)
+    log_odds = np.log(AGREEMENT / (1 - AGREEMENT))
+    assert least_lead(leads, agrees) == pytest.approx(log_odds / 6, rel=0.05)
     assert least_lead(leads, torch.ones(20_000, dtype=torch.bool)) == pytest.approx(LEAST_LEAD)
     assert least_lead(leads, torch.rand(20_000) < 0.5) > 5
-    assert least_lead(torch.full([4], 0.5), torch.ones(4, dtype=torch.bool)) > 0.75
+    # Four agreements show odds of only 5 to 1, so these images' own lead is not enough.
+    from_four = least_lead(torch.full([4], 0.5), torch.ones(4, dtype=torch.bool))
+    assert 0.5 < from_four == pytest.approx(0.5 * log_odds / np.log(5), rel=0.02)
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=60), st.integers(1, 70))

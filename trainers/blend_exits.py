@@ -18,10 +18,10 @@ from .blend_head import Head, ridge_regression, row_weights
 from .blend_parts import Scaling
 
 # These were chosen on the training parts of six data sets, and on pairs and triples of their classes.
-AGREEMENT = 0.93  # the estimated probability that the whole tower would give the same class
+AGREEMENT = 0.9  # the estimated probability that the whole tower would give the same class
 LEAST_LEAD = 0.15
-NEAR_SHARE = 0.97  # of the unseen images of the classes, which count as near enough to a training image
-DOUBT = 0.1  # with a smaller lead after the whole tower, the second view is taken
+NEAR_SHARE = 0.9  # of the unseen images of the classes, which count as near enough to a training image
+DOUBT = 0.07  # with a smaller lead after the whole tower, the second view is taken
 MOST_IMAGES = 512  # to fit the exits to, and again to try them on
 
 
