@@ -77,10 +77,18 @@ def test_other_settings_are_labelled_and_never_averaged(tmp_path):
         ("DCPL", ""): 10,
         ("DCPL", "encoder dinov2, CONTROL_NETS gentle"): 20,
         ("Baseline+VC", "encoder dinov2, CONTROL_NETS gentle"): 30,
-        ("Baseline", "bfloat16, backbone weights b"): 40,
+        ("Baseline", "backbone weights b"): 40,
         ("DCPL", "backbone ViT-B/32, OPTIM.LR 0.1"): 50,
-        ("Baseline", "bfloat16, backbone weights c"): 60,
+        ("Baseline", "backbone weights c"): 60,
     }
+
+
+def test_runs_in_two_precisions_are_labelled_with_that_alone(tmp_path):
+    finish(tmp_path / "own", "dcpl/table5", "Baseline", "ucm", [40, 40])
+    finish(tmp_path / "other", "dcpl/table5", "Baseline", "ucm", [60, 60], precision="float32")
+    cells = report(tmp_path / "own", "dcpl/table5", "--also", tmp_path / "other")
+    measured = {key[1]: float(cell["mean"]) for key, cell in cells.items() if cell["mean"] and key[3] == "HM"}
+    assert measured == {"bfloat16": 40, "float32": 60}
 
 
 def test_other_files_are_labelled_and_other_data_is_refused(tmp_path):

@@ -111,13 +111,13 @@ def collect(
 
 
 def _rows_of(method: Method, entries: list[Entry], grid: Grid, finder: RunFinder) -> list[Row]:
-    groups: dict[tuple[tuple[str, ...], str], dict[Place, dict[int, Found]]] = defaultdict(lambda: defaultdict(dict))
+    groups: dict[tuple[tuple[str, ...], ...], dict[Place, dict[int, Found]]] = defaultdict(lambda: defaultdict(dict))
     for entry in entries:
         for found in finder.runs_of(entry):
             differences = entry.job.differences(found.results).items()
             remark = tuple(f"{_short(key)} {value}" for key, value in differences if key != "DATASET.ROOT")
-            weights = ", ".join(f"{role} weights {digest}" for role, digest in found.results["frozen"].items())
-            seeds = groups[remark, f"{found.results['precision']}, {weights}"][entry.dataset, entry.column.name]
+            weights = (f"{role} weights {digest}" for role, digest in found.results["frozen"].items())
+            seeds = groups[remark, (found.results["precision"], *weights)][entry.dataset, entry.column.name]
             twin = seeds.setdefault(entry.experiment.seed, found)
             first = next(iter(seeds.values()))
             require(
@@ -126,10 +126,11 @@ def _rows_of(method: Method, entries: list[Entry], grid: Grid, finder: RunFinder
             )
             require(have_same_split(first, found), f"{first.folder} and {found.folder} were tested on different data.")
     asked = list(dict.fromkeys((entry.dataset, entry.column) for entry in entries))
-    remarks = [remark for remark, _ in groups]
-    rows = [] if () in remarks else [_row(method, (), {}, asked, grid)]
-    for (remark, more), runs in sorted(groups.items()):
-        rows.append(_row(method, (*remark, more) if remarks.count(remark) > 1 else remark, dict(runs), asked, grid))
+    rows = [_row(method, (), {}, asked, grid)] if all(remark for remark, _ in groups) else []
+    for (remark, facts), runs in sorted(groups.items()):
+        # The precision and the weights are named only where they tell apart rows with the same settings.
+        shared = set.intersection(*(set(others) for same, others in groups if same == remark))
+        rows.append(_row(method, (*remark, *(fact for fact in facts if fact not in shared)), dict(runs), asked, grid))
     return rows
 
 
