@@ -84,6 +84,13 @@ def test_both_hosts_give_the_same_run_also_after_a_kill(name, seed, host, host_a
     assert (tmp_path / "ours_new/predictions.csv").read_text() == (tmp_path / "theirs_new/predictions.csv").read_text()
 
 
+def test_a_model_is_tested_with_the_encoder_of_its_training(host, host_arguments, train, encoder, tmp_path):
+    trained, left_open = train("DCPL", tmp_path / "trained"), {"TRAINER.DCPL.ENCODER": "auto"}
+    host(host_arguments("DCPL", tmp_path / "tested", "--eval-only", "--model-dir", trained, **left_open))
+    assert results(tmp_path / "tested")["encoder"] == encoder
+    assert (tmp_path / "tested/predictions.csv").read_text() == (trained / "predictions.csv").read_text()
+
+
 def test_ours_are_dassls_classes_and_the_hosts_names_are_left_alone(host, host_arguments, tmp_path):
     check = (
         "import dassl.engine as e, dassl.data.datasets as d; t = e.TRAINER_REGISTRY.get; "

@@ -32,8 +32,14 @@ def test_the_simulation_notices_what_a_gpu_would(device):
     assert len(device.waits) == 1
 
 
-@pytest.mark.parametrize("method", list(TRAINERS), ids=lambda method: method.__name__)
-def test_a_run_keeps_to_its_device(method, device, train, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *(pytest.param(method.__name__, {}, id=method.__name__) for method in TRAINERS),
+        pytest.param("DCPL", {"TRAINER.DCPL.ENCODER": "clip", "TRAINER.DCPL.ENCODER_SIZE": 0}, id="DCPL-clip"),
+    ],
+)
+def test_a_run_keeps_to_its_device(name, settings, device, train, tmp_path, monkeypatch):
     def watched(learner, batch):
         device.waits.clear()
         gradients = differentiate(learner, batch)
@@ -42,7 +48,7 @@ def test_a_run_keeps_to_its_device(method, device, train, tmp_path, monkeypatch)
 
     waits, differentiate = [], Learner._differentiate
     monkeypatch.setattr(Learner, "_differentiate", watched)
-    assert results(train(method.__name__, tmp_path, **{"OPTIM.MAX_EPOCH": 1}))["accuracy"] >= 0
+    assert results(train(name, tmp_path, **settings, **{"OPTIM.MAX_EPOCH": 1}))["accuracy"] >= 0
     assert not device.faults
     # The first step may still move what it needs. OTAT's Sinkhorn asks whether it has converged, except in a graph.
     assert [wait for later in waits[1:] for wait in later if "sinkhorn.py" not in wait] == []

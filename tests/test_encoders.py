@@ -128,7 +128,7 @@ def test_auto_is_the_papers_encoder_once_its_file_is_there(tmp_path):
     def names(asked):
         return [encoder_name(asked, name, str(tmp_path)) for name in ("UCM", "btmri", "Digits")]
 
-    assert (names("auto"), names("paper")) == (["dinov2"] * 3, ["rsmae_vit", "medsam", "dinov2"])
+    assert (names("auto"), names("paper")) == (["clip"] * 3, ["rsmae_vit", "medsam", "clip"])
     (tmp_path / "weights").mkdir()
     for file in (rsmae.FILES["rsmae_vit"][0], medsam.FILE):
         (tmp_path / "weights" / file).touch()
@@ -138,7 +138,7 @@ def test_auto_is_the_papers_encoder_once_its_file_is_there(tmp_path):
 def test_missing_weights_stop_the_run_before_any_download(train, tmp_path):
     with pytest.raises(SystemExit) as stop:
         train("DCPL", tmp_path / "out", "--root", tmp_path, **{"DATASET.NAME": "UCM", "TRAINER.DCPL.ENCODER": "vit"})
-    for advice in ("https://1drv.ms/", str(tmp_path / "weights/vit-b-checkpoint-1599.pth"), "LSDM=dinov2 bash"):
+    for advice in ("https://1drv.ms/", str(tmp_path / "weights/vit-b-checkpoint-1599.pth"), "LSDM=clip bash"):
         assert advice in str(stop.value)
     assert not list(tmp_path.iterdir())
 

@@ -58,6 +58,13 @@ def test_every_trainer_is_exported(method, shallow, encoder, data_root, pixels, 
     assert_exported_as(model, tmp_path / "model.onnx", pixels)
 
 
+def test_dcpl_is_exported_with_the_backbone_as_its_encoder(shallow, data_root, pixels, tmp_path):
+    model = fit(data_root, shallow, "DCPL", **SHORT, **{"TRAINER.DCPL.PREC": "fp32", "TRAINER.MAPLE.PROMPT_DEPTH": 2})
+    assert model.trainer.facts["encoder"] == "clip"
+    model.export(tmp_path / "model.onnx")
+    assert_exported_as(model, tmp_path / "model.onnx", pixels)
+
+
 def test_a_model_of_low_precision_is_exported_in_float32_with_the_classes_given(
     any_backbone, data_root, pixels, tmp_path
 ):

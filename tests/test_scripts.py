@@ -13,7 +13,6 @@ from tiny import results, write_images
 
 from domainclip.commands import main
 from domainclip.commands import script as experiment
-from domainclip.encoders import pretrained
 from domainclip.engine import launch
 from domainclip.registry import DATASETS
 
@@ -89,21 +88,20 @@ def test_a_sweep_knows_the_run_of_a_script(script, capsys):
 
 
 @pytest.fixture
-def aerial(script, encoder, tmp_path, monkeypatch):
-    """Runs a DCPL script on a remote-sensing data set, with the tiny encoder under the name of DINOv2."""
-    monkeypatch.setitem(pretrained.SHORT_NAMES, "dinov2", encoder)
+def aerial(script, tmp_path):
+    """Runs a DCPL script on a remote-sensing data set."""
     classes = DATASETS.get("RSSCN7").classes
     write_images(tmp_path / "data/rsscn7", 4, {name: (30 * number, 90, 0) for number, name in enumerate(classes)})
     return lambda name, lsdm="": script(f"dcpl/{name}.sh", "rsscn7", "1", SHOTS="1", DATA="data", LSDM=lsdm)[0]
 
 
-def test_without_the_papers_weights_dinov2_stands_in_and_says_so(aerial, tmp_path, capsys):
+def test_without_the_papers_weights_the_backbone_stands_in_and_says_so(aerial, tmp_path, capsys):
     trained = aerial("base2new_train")
     start, result = capsys.readouterr().out.split("=> result")
     for text in (start, result):
-        assert "is dinov2, not the paper's rsmae_vit" in text
+        assert "is clip, not the paper's rsmae_vit" in text
         assert str(tmp_path / "data/weights/vit-b-checkpoint-1599.pth") in text
-    assert (trained.parent.name.endswith("_dinov2"), results(trained)["encoder"]) == (True, "dinov2")
+    assert (trained.parent.name.endswith("_clip"), results(trained)["encoder"]) == (True, "clip")
     with pytest.raises(SystemExit, match="must be downloaded by hand"):
         aerial("base2new_train", "vit")
 
@@ -112,11 +110,11 @@ def test_the_test_script_finds_the_trained_model(aerial, encoder, tmp_path, caps
     aerial("base2new_train", encoder)
     assert results(aerial("base2new_test"))["encoder"] == encoder
     aerial("base2new_train")
-    assert results(aerial("base2new_test"))["encoder"] == "dinov2"
+    assert results(aerial("base2new_test"))["encoder"] == "clip"
     assert "several encoders" in capsys.readouterr().out
     (tmp_path / "data/weights").mkdir()
     (tmp_path / "data/weights/vit-b-checkpoint-1599.pth").touch()
-    with pytest.raises(SystemExit, match=r"several encoders: dinov2, local-dir:.*LSDM="):
+    with pytest.raises(SystemExit, match=r"several encoders: clip, local-dir:.*LSDM="):
         aerial("base2new_test")
 
 

@@ -143,10 +143,12 @@ def test_a_cuda_graph_changes_nothing(name, train, tmp_path):
     torch.testing.assert_close(values(graphed), values(eager), atol=1e-3, rtol=1e-3)
 
 
-def test_dcpl_can_take_its_domain_feature_from_the_backbone(train, tmp_path):
-    own = {"TRAINER.DCPL.ENCODER": "clip", "TRAINER.DCPL.ENCODER_SIZE": 0}
+def test_by_default_dcpl_takes_its_domain_feature_from_the_backbone(any_backbone, train, tmp_path):
+    own = {"MODEL.BACKBONE.NAME": any_backbone, "TRAINER.DCPL.ENCODER": "auto", "TRAINER.DCPL.ENCODER_SIZE": 0}
     trained = train("DCPL", tmp_path / "run", **own)
     assert results(trained)["frozen"]["encoder"] == results(trained)["frozen"]["backbone"]
     assert values(trained)["visual_net.linear1.weight"].shape == (1, 24)
+    tested = train("DCPL", tmp_path / "tested", "--eval-only", "--model-dir", trained, **own)
+    assert (tested / "predictions.csv").read_text() == (trained / "predictions.csv").read_text()
     with pytest.raises(SystemExit, match="clip is the backbone, so it takes no ENCODER_WEIGHTS or ENCODER_SIZE"):
         train("DCPL", tmp_path / "sized", **own | {"TRAINER.DCPL.ENCODER_SIZE": 32})

@@ -27,9 +27,10 @@ from domainclip.config import build_config, declared, defaults, flatten, set_def
 from domainclip.data.batches import Batch
 from domainclip.data.digests import content_digests
 from domainclip.data.splits import Sample, Split, load_split
+from domainclip.encoders.names import AUTO
 from domainclip.engine.identity import fingerprint_of_parts
 from domainclip.engine.inputs import reader_for
-from domainclip.engine.model_file import find_model
+from domainclip.engine.model_file import SavedModel, find_model
 from domainclip.engine.run import Run
 from domainclip.errors import require
 from domainclip.registry import DATASETS, TRAINERS
@@ -140,8 +141,8 @@ class TrainerAdapter(TrainerX):  # type: ignore[misc]
             if key not in known and not key.startswith(("DATASET.", "TRAINER.")) and values[key] != default
         ]
         require(not ignored, f"{type(self).__name__} does not support these settings: {', '.join(ignored)}.")
-        given = {key: value for key, value in flatten(_with_our_defaults(cfg)).items() if key in known}
-        self.settings = build_config([("Dassl's config", given)])
+        self.given = {key: value for key, value in flatten(_with_our_defaults(cfg)).items() if key in known}
+        self.settings = build_config([("Dassl's config", self.given)])
         TRAINERS.get(self.settings.TRAINER.NAME).require_files(self.settings)
 
     def build_data_loader(self) -> None:
@@ -192,10 +193,16 @@ class TrainerAdapter(TrainerX):  # type: ignore[misc]
 
     def load_model(self, directory: str, epoch: int | None = None) -> None:
         with log.console():
-            self.run = Run.for_evaluation(
-                self.settings, self.split, find_model(directory, epoch) if directory else None
-            )
+            model = find_model(directory, epoch) if directory else None
+            self.run = Run.for_evaluation(self._settings_for(model), self.split, model)
         self.model = self.run.learner.trainer
+
+    def _settings_for(self, model: SavedModel | None) -> CfgNode:
+        """In a test, the encoder `auto` is the one that the model was trained with."""
+        key = TRAINERS.get(self.settings.TRAINER.NAME).encoder_key()
+        if not (model and key in model.settings and self.given[key] == AUTO):
+            return self.settings
+        return build_config([("Dassl's config", self.given), ("the saved model", {key: model.settings[key]})])
 
     def test(self, split: str | None = None) -> float:
         if self.run is None:

@@ -88,7 +88,9 @@ def load_encoder(name: str, clip: Clip, weights: Path | None, size: int, feature
     if name != OWN:
         return DomainEncoder(name, clip, weights, size, feature)
     require(
-        not (weights or size), f"The encoder {OWN} is the backbone, so it takes no ENCODER_WEIGHTS or ENCODER_SIZE."
+        not (weights or size),
+        f"The encoder {OWN} is the backbone, so it takes no ENCODER_WEIGHTS or ENCODER_SIZE. "
+        "Set ENCODER to the one that they are for.",
     )
     return OwnEncoder(clip)
 

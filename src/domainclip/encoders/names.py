@@ -6,18 +6,18 @@ from domainclip.encoders import medsam, pretrained, rsmae
 from domainclip.errors import require
 from domainclip.registry import DATASETS
 
-AUTO, PAPER, SUBSTITUTE, OWN = "auto", "paper", "dinov2", "clip"
+AUTO, PAPER, OWN = "auto", "paper", "clip"
 OF_THE_PAPER = (*rsmae.FILES, "medsam")
 _SHORT_NAMES = {"vit": "rsmae_vit", "vitae": "rsmae_vitae"}
 _OF_DOMAIN = {"remote sensing": "rsmae_vit", "medical": "medsam"}
 
 
 def encoder_name(asked: str, dataset: str, data_root: str, weights: str = "") -> str:
-    """Resolve short names. `auto` is the paper's encoder if its file is there or given, and otherwise DINOv2."""
+    """Resolve short names. `auto` is the paper's encoder if its file is there or given, and otherwise `clip`."""
     if asked not in (AUTO, PAPER):
         return _SHORT_NAMES.get(asked.lower(), asked)
     papers = _of_the_paper(dataset)
-    return papers if papers and (asked == PAPER or weights or _file(papers, data_root).is_file()) else SUBSTITUTE
+    return papers if papers and (asked == PAPER or weights or _file(papers, data_root).is_file()) else OWN
 
 
 def substitution_note(name: str, dataset: str, data_root: str) -> str:
@@ -47,9 +47,9 @@ def find_weights(name: str, data_root: str, given: str = "") -> Path | None:
             f"The weights of the encoder {name} must be downloaded by hand, and are missing.\n"
             f"  Download {rsmae.FILES[name][1]}\n"
             f"  and save it as {_file(name, data_root)}\n"
-            "Or use DINOv2, which downloads by itself: put LSDM=dinov2 before the script, as in\n"
-            "  LSDM=dinov2 bash scripts/dcpl/base2new_train.sh ucm 1\n"
-            "or set the trainer's ENCODER to dinov2.",
+            "Or use the backbone's own image tower, which needs no file: put LSDM=clip before the script, as in\n"
+            "  LSDM=clip bash scripts/dcpl/base2new_train.sh ucm 1\n"
+            "or set the trainer's ENCODER to clip.",
         )
     return _file(name, data_root) if name in OF_THE_PAPER else None
 
