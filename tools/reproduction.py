@@ -18,7 +18,7 @@ ALL_BLOCKS = "OTAT/vit_b16_ep50_all_blocks"
 MEASURED = "a figure"
 REASONS = {
     "no data": "We could not obtain the data set, or the one that the model is trained on",
-    "no weights": "We could not obtain the paper's encoder, RS-MAE or MedSAM. Rows with DINOv2 stand below.",
+    "no weights": "We could not obtain the paper's encoder, RS-MAE or MedSAM. Rows with others stand below.",
     "not run": "It has not been run: on a CPU it takes from minutes to days",
 }
 
@@ -139,7 +139,8 @@ def claims() -> str:
             "",
             "It beats MaPLe on remote-sensing images",
             "Could not test",
-            f"We lack RS-MAE. With DINOv2 its HM is {average('DCPL')}, within MaPLe's deviation between seeds.",
+            f"We lack RS-MAE. Its HM is {average('DCPL', 'encoder clip')} with CLIP's own blocks as the encoder, and "
+            f"{average('DCPL', 'encoder dinov2')} with DINOv2. Both are within MaPLe's deviation between seeds.",
         ],
         [
             "",
@@ -201,10 +202,10 @@ def claims() -> str:
     return formats.as_markdown([formats.Block(["Paper", "Claim", "Verdict", "Evidence"], lines)])
 
 
-def figure(table: Table, dataset: str, column: str, name: str) -> str:
-    """Our mean in the one row of this name that has one, with the paper's figure if there is any."""
+def figure(table: Table, dataset: str, column: str, name: str, remark: str = "") -> str:
+    """Our mean in the one row of this name and remark that has one, with the paper's figure if there is any."""
     place = dataset, column
-    (row,) = (row for row in table.rows if row.name == name and place in row.cells)
+    (row,) = (row for row in table.rows if row.name == name and remark in row.remark and place in row.cells)
     paper = f" (paper {row.published[place]:.1f})" if place in row.published else ""
     return f"{row.cells[place].mean:.1f}{paper}"
 
