@@ -119,6 +119,7 @@ def claims() -> str:
     three_sets, brain = (read_grid(name) for name in ("dcpl/table1", "dcpl/table4"))
     average = partial(figure, table_of(three_sets.narrowed(THREE_SETS)), AVERAGE, "HM")
     btmri = partial(figure, table_of(brain), "btmri", "HM")
+    perturbed = partial(figure, table_of(read_grid("dcpl/table6")), "ucm", "HM")
     few_shot, parts = table_of(read_grid("otat/table1")), table_of(parts_at_1_shot())
     ucm = partial(figure, few_shot, "ucm")
     steps = ", ".join(figure(parts, "ucm", "1-shot", row.name) for row in parts.rows)
@@ -149,6 +150,14 @@ def claims() -> str:
             f"We lack MedSAM. HM on BTMRI: {btmri('DCPL')} with DINOv2, and {btmri('MaPLe')} for MaPLe.",
         ],
         ["", "Each control net and the noise help", "Could not test", "With DINOv2, no part makes a clear difference"],
+        [
+            "",
+            "Noise is better than dropout or mutation",
+            "Could not test",
+            f"We lack RS-MAE. HM on UCM with CLIP's own blocks: {perturbed('DCPL', 'encoder clip')} with noise, "
+            f"and from one seed {perturbed('Dropout 0.5')} with dropout 0.5 and "
+            f"{perturbed('Mutation 0.1')} with mutation 0.1.",
+        ],
         ["", "It transfers best from MLRSNet", "Could not test", "We lack MLRSNet"],
         [
             "OTAT",
