@@ -12,7 +12,7 @@ from domainclip.commands import main
 from domainclip.config import SHIPPED, flatten, read_yaml
 from domainclip.experiments.grid import read_grid
 from domainclip.experiments.staleness import Staleness
-from domainclip.reports.table import collect
+from domainclip.reports.table import Cell, Row, Table, collect
 
 CHECKOUT = Path(__file__).parents[1]
 
@@ -185,6 +185,16 @@ def test_every_published_figure_has_its_cell(name, parts):
         for dataset in {dataset for dataset, column in row.published if column == "HM"} - {"average"}:
             halves = [row.published[dataset, column] for column in ("base", "novel")]
             assert harmonic_mean(halves) == pytest.approx(row.published[dataset, "HM"], abs=0.011)
+
+
+def test_the_reproduction_page_counts_a_missing_run_once_whatever_the_precisions():
+    tool = runpy.run_path(str(CHECKOUT / "tools/reproduction.py"))
+    places, cell = [("ucm", f"{shots}-shot") for shots in (1, 2, 4)], Cell(frozenset({1}), lambda _: 90.0)
+    remarks = (["bfloat16"], ["float32"], ["OPTIM.LR 0.1"])
+    rows = [Row("OTAT", None, own, places, {}, {place: cell}) for own, place in zip(remarks, places, strict=True)]
+    table = Table(read_grid("otat/table1"), rows, places, {}, {})
+    reasons = [[tool["reason"](table, row, place) for place in places if place not in row.cells] for row in rows]
+    assert reasons == [["", "not run"], ["", ""], ["not run", "not run"]]
 
 
 def test_the_reproduction_page_is_what_the_results_give():
