@@ -193,7 +193,7 @@ def claims() -> str:
             "",
             "Its accuracy on 5-way episodes",
             "Reached on WHU-RS19, but not on UCM",
-            f"At 1 and 5 shots, with support prototypes added and one seed. WHU-RS19: {episodes('whurs19')}. "
+            f"At 1 and 5 shots, with support prototypes and up to three seeds. WHU-RS19: {episodes('whurs19')}. "
             f"UCM: {episodes('ucm')}.",
         ],
         [
