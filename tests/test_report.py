@@ -3,6 +3,7 @@
 import csv
 import json
 import runpy
+import shutil
 from pathlib import Path
 from statistics import harmonic_mean, stdev
 
@@ -12,7 +13,8 @@ from domainclip.commands import main
 from domainclip.config import SHIPPED, flatten, read_yaml
 from domainclip.experiments.grid import read_grid
 from domainclip.experiments.staleness import Staleness
-from domainclip.reports.table import Cell, Row, Table, collect
+from domainclip.reports import formats
+from domainclip.reports.table import collect
 
 CHECKOUT = Path(__file__).parents[1]
 
@@ -89,6 +91,27 @@ def test_runs_in_two_precisions_are_labelled_with_that_alone(tmp_path):
     cells = report(tmp_path / "own", "dcpl/table5", "--also", tmp_path / "other")
     measured = {key[1]: float(cell["mean"]) for key, cell in cells.items() if cell["mean"] and key[3] == "HM"}
     assert measured == {"bfloat16": 40, "float32": 60}
+
+
+@pytest.mark.parametrize("difference", [{"precision": "int8"}, {"frozen": {"backbone": "c"}}])
+def test_a_run_is_missing_once_among_rows_with_the_same_settings(difference, tmp_path):
+    own, other, tuned = outputs = [tmp_path / name for name in ("own", "other", "tuned")]
+    finish(own, "baselines", "CoOp", "ucm", [10])
+    finish(other, "baselines", "CoOp", "ucm", [20] * 4, **difference)
+    shutil.rmtree(other / "fewshot/ucm/shots_1")
+    finish(tuned, "baselines", "CoOp", "ucm", [30], {"OPTIM.LR": "0.1"})
+    (block,) = formats.blocks(collect(read_grid("baselines").narrowed(["ucm"], ["CoOp"]), outputs))
+    assert [line[2:] for line in block.lines if line[1] == "here"] == [
+        ["10.00 (1)", "", "missing"],
+        ["", "20.00 (1)", ""],
+        ["30.00 (1)", "missing", "missing"],
+    ]
+
+
+def test_a_difference_that_rounds_to_zero_has_no_minus_sign(tmp_path):
+    finish(tmp_path, "dcpl/table5", "Baseline", "ucm", [97.699])
+    (block,) = formats.blocks(collect(read_grid("dcpl/table5").narrowed(["ucm"], ["Baseline"]), [tmp_path]))
+    assert [line[2] for line in block.lines] == ["97.70 (1)", "97.70", "+0.00"]
 
 
 def test_other_files_are_labelled_and_other_data_is_refused(tmp_path):
@@ -185,16 +208,6 @@ def test_every_published_figure_has_its_cell(name, parts):
         for dataset in {dataset for dataset, column in row.published if column == "HM"} - {"average"}:
             halves = [row.published[dataset, column] for column in ("base", "novel")]
             assert harmonic_mean(halves) == pytest.approx(row.published[dataset, "HM"], abs=0.011)
-
-
-def test_the_reproduction_page_counts_a_missing_run_once_whatever_the_precisions():
-    tool = runpy.run_path(str(CHECKOUT / "tools/reproduction.py"))
-    places, cell = [("ucm", f"{shots}-shot") for shots in (1, 2, 4)], Cell(frozenset({1}), lambda _: 90.0)
-    remarks = (["bfloat16"], ["float32"], ["OPTIM.LR 0.1"])
-    rows = [Row("OTAT", None, own, places, {}, {place: cell}) for own, place in zip(remarks, places, strict=True)]
-    table = Table(read_grid("otat/table1"), rows, places, {}, {})
-    reasons = [[tool["reason"](table, row, place) for place in places if place not in row.cells] for row in rows]
-    assert reasons == [["", "not run"], ["", ""], ["not run", "not run"]]
 
 
 def test_the_reproduction_page_is_what_the_results_give():

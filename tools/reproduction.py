@@ -15,7 +15,6 @@ CHECKOUT = Path(__file__).parents[1]
 WITHOUT_A_COPY = {"aid", "chmnist", "mlrsnet", "nwpu", "patternnet"}
 THREE_SETS = ("ucm", "whurs19", "rsscn7")
 ALL_BLOCKS = "OTAT/vit_b16_ep50_all_blocks"
-PRECISIONS = {"bfloat16", "float32"}
 MEASURED = "a figure"
 REASONS = {
     "no data": "We could not obtain the data set, or the one that the model is trained on",
@@ -63,17 +62,7 @@ def table_of(grid: Grid) -> Table:
     return collect(grid, [CHECKOUT / "results"], Staleness(root=None))
 
 
-def in_any_precision(table: Table, row: Row) -> list[Row]:
-    """This row and those that differ from it only in precision."""
-    return [own for own in table.rows if own.name == row.name and {*own.remarks} ^ {*row.remarks} <= PRECISIONS]
-
-
-def reason(table: Table, row: Row, place: Place) -> str:
-    """Why a cell has no figure. Of rows that differ only in precision, one says so, and only if none has a figure."""
-    grid = table.grid
-    measured = [own for own in in_any_precision(table, row) if any(dataset == place[0] for dataset, _ in own.cells)]
-    if measured and (row is not measured[0] or any(place in own.cells for own in measured)):
-        return ""
+def reason(grid: Grid, row: Row, place: Place) -> str:
     needed = grid.datasets if place[0] == AVERAGE else [place[0]]
     if WITHOUT_A_COPY & {name.removesuffix("v2") for name in (*needed, grid.source)}:
         return "no data"
@@ -82,7 +71,7 @@ def reason(table: Table, row: Row, place: Place) -> str:
 
 def section(grid: Grid, remark: str = "", only: str = "") -> Section:
     table = table_of(grid)
-    blocks = formats.blocks(table, partial(reason, table))
+    blocks = formats.blocks(table, partial(reason, grid))
     blocks = [block for block in blocks if only in ("", block.header[0])]
     shown = [block for block in blocks if tally([block])[MEASURED]]
     return Section(grid.title + remark, shown, [own for own in blocks if own not in shown], formats.remarks(table))

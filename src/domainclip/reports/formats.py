@@ -48,11 +48,11 @@ def _lines(rows: Sequence[Row], places: Sequence[Place], missing: Missing) -> It
     previous = None
     for row in rows:
         ours = [
-            _figure(row.cells[place]) if place in row.cells else missing(row, place) if place in row.places else ""
+            _figure(row.cells[place]) if place in row.cells else missing(row, place) if place in row.missing else ""
             for place in places
         ]
         published = [f"{row.published[place]:.2f}" if place in row.published else "" for place in places]
-        differences = ["" if (gap := row.difference(place)) is None else f"{gap:+.2f}" for place in places]
+        differences = ["" if (gap := row.difference(place)) is None else f"{gap:+z.2f}" for place in places]
         if not row.method:
             parts = {"quoted": published}
         elif row.name == previous and not any(place in row.cells for place in places):

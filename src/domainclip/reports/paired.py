@@ -44,7 +44,7 @@ def _lines(table: PaperTable) -> Iterator[list[str]]:
     for row in table.rows[:-1]:
         gaps = [paired_difference(table.rows[-1], row, place) for place in table.places]
         if any(gaps):
-            texts = (f"{gap.mean:+.2f} ({gap.low:+.2f} to {gap.high:+.2f})" if gap else "" for gap in gaps)
+            texts = (f"{gap.mean:+z.2f} ({gap.low:+.2f} to {gap.high:+.2f})" if gap else "" for gap in gaps)
             yield [f"{table.rows[-1].label} minus {row.label}", *texts]
 
 

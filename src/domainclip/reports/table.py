@@ -19,6 +19,8 @@ AVERAGE, TRAIN_TIME = "average", "train time (s)"
 
 Place = tuple[str, str]
 """A data set and the name of a column."""
+Runs = dict[Place, dict[int, Found]]
+"""The runs at each place, by their seed."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,10 @@ class Row:
     method: Method | None = None  # None for a row that the paper itself quotes from others
     remarks: Sequence[str] = ()  # how its runs differ from those that the grid asks for
     places: list[Place] = field(default_factory=list)  # those that it should fill
-    runs: dict[Place, dict[int, Found]] = field(default_factory=dict)
+    runs: Runs = field(default_factory=dict)
     cells: dict[Place, Cell] = field(default_factory=dict)
     published: Mapping[Place, float] = field(default_factory=dict)
+    missing: list[Place] = field(default_factory=list)  # the places where it says that a run is missing
 
     @property
     def remark(self) -> str:
@@ -111,13 +114,15 @@ def collect(
 
 
 def _rows_of(method: Method, entries: list[Entry], grid: Grid, finder: RunFinder) -> list[Row]:
-    groups: dict[tuple[tuple[str, ...], ...], dict[Place, dict[int, Found]]] = defaultdict(lambda: defaultdict(dict))
+    # The runs by their settings, and then by their precision and weights.
+    groups: dict[tuple[str, ...], dict[tuple[str, ...], Runs]] = defaultdict(dict)
     for entry in entries:
         for found in finder.runs_of(entry):
             differences = entry.job.differences(found.results).items()
             remark = tuple(f"{_short(key)} {value}" for key, value in differences if key != "DATASET.ROOT")
             weights = (f"{role} weights {digest}" for role, digest in found.results["frozen"].items())
-            seeds = groups[remark, (found.results["precision"], *weights)][entry.dataset, entry.column.name]
+            runs = groups[remark].setdefault((found.results["precision"], *weights), {})
+            seeds = runs.setdefault((entry.dataset, entry.column.name), {})
             twin = seeds.setdefault(entry.experiment.seed, found)
             first = next(iter(seeds.values()))
             require(
@@ -126,12 +131,26 @@ def _rows_of(method: Method, entries: list[Entry], grid: Grid, finder: RunFinder
             )
             require(have_same_split(first, found), f"{first.folder} and {found.folder} were tested on different data.")
     asked = list(dict.fromkeys((entry.dataset, entry.column) for entry in entries))
-    rows = [_row(method, (), {}, asked, grid)] if all(remark for remark, _ in groups) else []
-    for (remark, facts), runs in sorted(groups.items()):
+    rows: list[Row] = []
+    for remark in sorted({(), *groups}):
+        by_facts = groups.get(remark, {(): {}})  # the grid's own settings have a row even without runs
         # The precision and the weights are named only where they tell apart rows with the same settings.
-        shared = set.intersection(*(set(others) for same, others in groups if same == remark))
-        rows.append(_row(method, (*remark, *(fact for fact in facts if fact not in shared)), dict(runs), asked, grid))
+        shared = set.intersection(*map(set, by_facts))
+        alike = [
+            _row(method, (*remark, *(fact for fact in facts if fact not in shared)), runs, asked, grid)
+            for facts, runs in sorted(by_facts.items())
+        ]
+        _mark_missing(alike)
+        rows += alike
     return rows
+
+
+def _mark_missing(alike: Sequence[Row]) -> None:
+    """Of rows with the same settings, one says that a run is missing, and only if none of them has that figure."""
+    for place in alike[0].places:
+        if not any(place in row.cells for row in alike):
+            with_dataset = (row for row in alike if any(dataset == place[0] for dataset, _ in row.cells))
+            next(with_dataset, alike[0]).missing.append(place)
 
 
 def have_same_split(*runs: Found) -> bool:
@@ -150,7 +169,7 @@ def _short(key: str) -> str:
 def _row(
     method: Method,
     remarks: Sequence[str],
-    runs: dict[Place, dict[int, Found]],
+    runs: Runs,
     asked: list[tuple[str, Column]],
     grid: Grid,
 ) -> Row:
