@@ -68,6 +68,7 @@ def test_the_check_of_a_device_passes_and_names_what_fails(backbone, encoder, tm
         main(["check-gpu", "--cpu", "--no-bench", "--json", str(tmp_path / "check.json"), *tiny])
     checks = {own["check"]: own for own in json.loads((tmp_path / "check.json").read_text())["checks"]}
     assert checks.keys() > {"DCPL, resumed", "fit and a map", *(method.__name__ for method in TRAINERS)}
+    assert checks["DCPL, with the encoder clip"]["relative_errors"].keys() == {"logits", "gradients"}
     assert "ZeroDivisionError" in checks["CoCoOp"]["traceback"]
 
 

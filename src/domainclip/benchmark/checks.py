@@ -18,6 +18,7 @@ from torch.nn import functional as F
 
 from domainclip.api import fit, load
 from domainclip.benchmark.workload import write_scene
+from domainclip.encoders.names import OWN
 from domainclip.engine.launch import prepare
 from domainclip.engine.learner import Learner
 from domainclip.engine.spec import RunSpec
@@ -36,6 +37,7 @@ _SHORT = {
     "DATALOADER.TRAIN_X.BATCH_SIZE": 2,
 }
 _STATEFUL = ("DCPL", "OTAT")  # these draw random numbers or keep state between steps
+_OWN_ENCODER = {"TRAINER.DCPL.ENCODER": OWN, "TRAINER.DCPL.ENCODER_WEIGHTS": "", "TRAINER.DCPL.ENCODER_SIZE": 0}
 _SIDE = 64
 
 
@@ -44,6 +46,7 @@ def run_checks(folder: Path, settings: Mapping[str, str]) -> Iterator[dict[str, 
     own = _Checks(folder, settings)
     checks: dict[str, Callable[[], Mapping[str, float]]] = {
         **{method.__name__: partial(own.trainer, method.__name__) for method in TRAINERS},
+        f"DCPL, with the encoder {OWN}": partial(own.trainer, "DCPL", _OWN_ENCODER),
         **{f"{name}, resumed": partial(own.resuming, name) for name in _STATEFUL},
         "fit and a map": own.fit_and_map,
     }
@@ -73,9 +76,10 @@ class _Checks:
             for number, picture in enumerate(pictures):
                 Image.fromarray(picture).save(folder / "images" / name / f"{number}.png")
 
-    def trainer(self, name: str) -> dict[str, float]:
+    def trainer(self, name: str, more: Mapping[str, object] | None = None) -> dict[str, float]:
         """Train on the device, and then compare that model's logits and gradients with the CPU's."""
-        own, reference = _trained(self._learner(name)), self._learner(name, _on_the_cpu(name))
+        own = _trained(self._learner(name, more))
+        reference = self._learner(name, {**(more or {}), **_on_the_cpu(name)})
         own.finish()
         reference.trainer.load_values(own.state()["values"], "The device's model")
         errors = {"logits": _error(own.evaluate("test").logits, reference.evaluate("test").logits)}
