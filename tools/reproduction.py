@@ -120,10 +120,13 @@ def claims() -> str:
     average = partial(figure, table_of(three_sets.narrowed(THREE_SETS)), AVERAGE, "HM")
     btmri = partial(figure, table_of(brain), "btmri", "HM")
     perturbed = partial(figure, table_of(read_grid("dcpl/table6")), "ucm", "HM")
-    few_shot, parts = table_of(read_grid("otat/table1")), table_of(parts_at_1_shot())
+    few_shot = table_of(read_grid("otat/table1"))
     ucm = partial(figure, few_shot, "ucm")
-    steps = ", ".join(figure(parts, "ucm", "1-shot", row.name) for row in parts.rows)
     costs = partial(figure, table_of(read_grid("otat/table4")), "ucm", "5-shot")
+
+    def in_turn(grid: Grid, column: str) -> str:
+        parts = table_of(grid)
+        return ", ".join(figure(parts, "ucm", column, method.label) for method in grid.methods)
 
     def episodes(dataset: str) -> str:
         return " and ".join(figure(few_shot, dataset, f"5-way {shots}-shot", "OTAT (5-way)") for shots in (1, 5))
@@ -189,8 +192,8 @@ def claims() -> str:
             "",
             "The OT loss, the OTA structure and the EAW loss each help",
             "Only the OT loss, at 1 shot",
-            f"Adding them in turn at 1 shot, mostly with one seed: {steps}. At 5 shots a constant cost, which leaves "
-            "the OT loss without effect, does as well (below).",
+            f"Adding them in turn on UCM, mostly with one seed. At 1 shot: {in_turn(parts_at_1_shot(), '1-shot')}. "
+            f"At 5 shots: {in_turn(read_grid('otat/table3'), '5-shot')}.",
         ],
         [
             "",
