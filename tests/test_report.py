@@ -100,12 +100,13 @@ def test_a_run_is_missing_once_among_rows_with_the_same_settings(difference, tmp
     finish(other, "baselines", "CoOp", "ucm", [20] * 4, **difference)
     shutil.rmtree(other / "fewshot/ucm/shots_1")
     finish(tuned, "baselines", "CoOp", "ucm", [30], {"OPTIM.LR": "0.1"})
-    (block,) = formats.blocks(collect(read_grid("baselines").narrowed(["ucm"], ["CoOp"]), outputs))
+    (block,) = formats.blocks(table := collect(read_grid("baselines").narrowed(["ucm"], ["CoOp"]), outputs))
     assert [line[2:] for line in block.lines if line[1] == "here"] == [
         ["10.00 (1)", "", "missing"],
         ["", "20.00 (1)", ""],
         ["30.00 (1)", "missing", "missing"],
     ]
+    assert sum("missing" in record for record in formats.as_records(table)) == 3
 
 
 def test_a_difference_that_rounds_to_zero_has_no_minus_sign(tmp_path):

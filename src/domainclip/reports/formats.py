@@ -106,6 +106,8 @@ def as_records(table: Table) -> Iterator[Sequence[object]]:
     yield "method", "remark", "dataset", "column", "status", "mean", "deviation", "seeds", "published", "difference"
     for row in table.rows:
         for place in row.places or row.published:
+            if row.method and place not in row.cells and place not in row.missing:
+                continue  # another row with the same settings speaks for it
             cell = row.cells.get(place)
             status = "measured" if cell else "missing" if row.method else "quoted"
             ours = (cell.mean, cell.deviation, len(cell.seeds)) if cell else (None, None, 0)
