@@ -15,7 +15,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from tiny import assert_same_run, results, values, write_clip, write_encoder, write_images
 
-from domainclip.data import loading
+from domainclip.data import loading, workers
 from domainclip.engine.learner import Learner
 from domainclip.engine.model_file import find_model
 
@@ -46,8 +46,10 @@ def test_zero_is_a_seed(train, coop, tmp_path):
     assert not torch.equal(values(zero)["ctx"], values(coop)["ctx"])
 
 
-def test_workers_do_not_change_the_result(train, coop, tmp_path, monkeypatch):
-    monkeypatch.setattr(loading, "workers", lambda *_: 2)
+@pytest.mark.parametrize("many_files", [2, 1000])
+def test_workers_do_not_change_the_result(many_files, train, coop, tmp_path, monkeypatch):
+    monkeypatch.setattr(workers, "count", lambda *_: 2)
+    monkeypatch.setattr(loading, "MANY_FILES", many_files)
     assert_same_run(coop, train("CoOp", tmp_path))
 
 

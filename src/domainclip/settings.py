@@ -118,7 +118,7 @@ TRAINING_AND_TEST = {
     "DATALOADER.TRAIN_X.BATCH_SIZE": Setting(32, "Images per training step.", at_least=1),
     "DATALOADER.TRAIN_X.DROP_LAST": Setting(True, "Drop an epoch's last, partial batch if there is a full one."),
     "DATALOADER.TEST.BATCH_SIZE": Setting(32, "Images per batch in evaluation.", Role.EXECUTION, at_least=1),
-    "DATALOADER.NUM_WORKERS": Setting(4, "Workers that read images for a GPU.", Role.EXECUTION, at_least=0),
+    "DATALOADER.NUM_WORKERS": Setting(8, "Workers that read images for a GPU.", Role.EXECUTION, at_least=0),
     "TRAIN.PRINT_FREQ": Setting(10, "Steps between log lines.", Role.EXECUTION, at_least=1),
     "TRAIN.CHECKPOINT_FREQ": Setting(0, "If above 0, also keep the model of every n-th epoch.", Role.EXECUTION),
     "TRAIN.RESUME_SECONDS": Setting(30.0, "Seconds between saves of the state to resume from.", Role.EXECUTION),

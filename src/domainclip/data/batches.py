@@ -1,6 +1,5 @@
 """Batches of images on the device. A batch depends only on its plan, not on the worker that loads it."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -9,21 +8,20 @@ from typing import Any, NamedTuple
 import torch
 from PIL.Image import Image
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 from yacs.config import CfgNode
 
 from domainclip.clip.image import ImageTower
 from domainclip.clip.traits import agree
-from domainclip.data import loading
+from domainclip.data import loading, workers
 from domainclip.data.images import ImageReader
 from domainclip.data.other_bands import STATISTICS
 from domainclip.data.splits import Sample, Split
 from domainclip.data.transforms import training_transform
-from domainclip.errors import DomainClipError, require
+from domainclip.errors import require
 from domainclip.features import ImageFiles
 from domainclip.randomness import derive_seed
 
-_PIXELS_KEPT_BY_A_WORKER = 2**27
+_PIXELS_KEPT = 2**29  # by all workers together
 
 
 def _by_place(batch: tuple[Any, ...], key: Any) -> Any:
@@ -81,7 +79,7 @@ class Batches:
         self.training = training_transform(cfg.INPUT, tower.size)
         self._cfg, self._tower = cfg, tower
         self._batch_size = cfg.DATALOADER.TEST.BATCH_SIZE
-        self._workers = loading.workers(cfg, tower.precision.device)
+        self._workers = workers.count(cfg, tower.precision.device)
         self._augmentation = (sorted(cfg.INPUT.TRANSFORMS), list(cfg.INPUT.RRCROP_SCALE))
 
     def planned(self, samples: Sequence[Sample], plans: Sequence[Plan]) -> Iterator[Batch]:
@@ -89,19 +87,9 @@ class Batches:
         device = self._tower.precision.device
         # A few-shot run reads the same few images many times, so workers keep them decoded and the GPU waits less.
         repeats = self._workers and sum(len(plan.indices) for plan in plans) > len(samples)
+        room = _PIXELS_KEPT // self._workers if repeats else 0
         processes = min(self._workers, len(plans) - 1) if plans else 0
-        loader = DataLoader(
-            _PlannedBatches(samples, plans, self, _PIXELS_KEPT_BY_A_WORKER if repeats else 0),
-            batch_size=None,
-            num_workers=processes,
-            # Within a sweep's process the default is to spawn, which imports torch again for every pass.
-            multiprocessing_context="fork" if processes and sys.platform == "linux" else None,
-            pin_memory=device.type == "cuda",
-            generator=torch.Generator(),  # otherwise the loader would draw from the trainer's generator
-        )
-        for loaded in loader:
-            if isinstance(loaded, DomainClipError):
-                raise loaded
+        for loaded in workers.in_processes(_Augmenter(samples, self, room), plans, processes, device):
             pixels, labels, indices = (tensor.to(device, non_blocking=True) for tensor in loaded)
             yield Batch(self._tower.normalize(pixels), labels, indices)
 
@@ -151,22 +139,14 @@ class Batches:
             yield batch.images
 
 
-class _PlannedBatches(Dataset[Batch | DomainClipError]):
-    def __init__(self, samples: Sequence[Sample], plans: Sequence[Plan], batches: Batches, room: int) -> None:
-        self.samples, self.plans, self.reader, self.split = samples, plans, batches.reader, batches.split
-        self.training = batches.training
+class _Augmenter:
+    def __init__(self, samples: Sequence[Sample], batches: Batches, room: int) -> None:
+        self.samples, self.reader, self.split, self.training = samples, batches.reader, batches.split, batches.training
         self.kept: dict[str, Image] = {}
         self.room = room  # in pixels
 
-    def __len__(self) -> int:
-        return len(self.plans)
-
-    def __getitem__(self, number: int) -> Batch | DomainClipError:
-        plan = self.plans[number]
-        try:
-            pixels = torch.stack([self._pixels(index, plan) for index in plan.indices])
-        except DomainClipError as error:
-            return error  # raised in a worker, it would reach the user wrapped in a traceback
+    def __call__(self, plan: Plan) -> Batch:
+        pixels = torch.stack([self._pixels(index, plan) for index in plan.indices])
         labels = [self.samples[index].label for index in plan.indices]
         return Batch(pixels, torch.tensor(labels), torch.tensor(plan.indices))
 

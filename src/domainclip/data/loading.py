@@ -3,13 +3,12 @@
 import logging
 import os
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
 from hashlib import sha256
 from importlib.metadata import version
-from itertools import islice
-from typing import NamedTuple
+from itertools import batched, islice, takewhile, tee
+from typing import NamedTuple, TypeIs
 
 import numpy as np
 import torch
@@ -19,6 +18,7 @@ from torch import Tensor
 from yacs.config import CfgNode
 
 from domainclip.clip.image import ImageTower
+from domainclip.data import workers
 from domainclip.data.decoding import Source
 from domainclip.data.digests import file_digest
 from domainclip.data.formats import Library, head, library_for
@@ -33,6 +33,7 @@ from domainclip.features import ImageFiles
 
 logger = logging.getLogger(__name__)
 
+MANY_FILES = 256
 _NEIGHBOURS, _MOST_SHARE_OF_OUTLIERS = 256, 0.1
 # These turn a file into pixels, so cached features hold for their versions only.
 _DECODERS = ("domainclip", "imagecodecs", "pillow", "pydicom", "rasterio", "torch", "torchvision")
@@ -58,6 +59,11 @@ class Attempt(NamedTuple):
     band_statistics: NDArray[np.float32] | None = None
 
 
+class _Read(NamedTuple):
+    attempt: Attempt
+    pixels: Tensor | None
+
+
 class ReadBatch(NamedTuple):
     attempts: list[Attempt]  # one for each source
     images: Tensor  # one for each attempt without an error, normalised and on the device
@@ -73,35 +79,52 @@ class ReadBatch(NamedTuple):
 def read_batches(
     sources: Iterable[Source], reader: ImageReader, cfg: CfgNode, tower: ImageTower, with_keys: bool = False
 ) -> Iterator[ReadBatch]:
-    """At most one batch is read ahead, so memory does not grow with the number of sources."""
+    """Only a few batches are read ahead, so memory does not grow with the number of sources."""
     transform, device = evaluation_transform(cfg.INPUT, tower.size, tower.resize_mode), tower.precision.device
-    remaining, threads, size = iter(sources), workers(cfg, device), cfg.DATALOADER.TEST.BATCH_SIZE
+    count, size = workers.count(cfg, device), cfg.DATALOADER.TEST.BATCH_SIZE
     key_of = cache_keys(reader, cfg, tower)
 
-    def read(source: Source) -> tuple[Attempt, Tensor | None]:
-        path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    def read(source: Source) -> _Read:
+        path = os.fspath(source) if _is_file(source) else None
         try:
             picture = reader(source)
             outlier = find_outlier(reader, picture, source, path or "an image")
             key = key_of(_digest(source, picture)) if with_keys else ""
-            return Attempt(path, None, outlier, key, picture.info.get(STATISTICS)), transform(picture)
+            return _Read(Attempt(path, None, outlier, key, picture.info.get(STATISTICS)), transform(picture))
         except DomainClipError as error:
-            return Attempt(path, error), None
+            return _Read(Attempt(path, error), None)
 
-    with ThreadPoolExecutor(max(1, threads)) as pool:
-        # The built-in map shrinks each image before it takes the next, so a batch never holds many large ones.
-        start_reading = pool.map if threads else map
-        reading = start_reading(read, islice(remaining, size))
-        while done := list(reading):
-            reading = start_reading(read, islice(remaining, size))
-            pixels = [own for _, own in done if own is not None]
-            stacked = torch.stack(pixels) if pixels else torch.empty(0, 3, *tower.size)
-            yield ReadBatch([attempt for attempt, _ in done], tower.normalize(stacked.to(device)))
+    def stacked(done: Sequence[_Read]) -> tuple[list[Attempt], Tensor]:
+        pixels = [own.pixels for own in done if own.pixels is not None]
+        return [own.attempt for own in done], torch.stack(pixels) if pixels else torch.empty(0, 3, *tower.size)
+
+    def read_paths(task: Sequence[str | _Read]) -> tuple[list[Attempt], Tensor]:
+        return stacked([read(own) if isinstance(own, str) else own for own in task])
+
+    sources, are_many = _with_many_files(sources) if count and workers.can_fork() else (sources, False)
+    if are_many:  # threads would compete with the model for the interpreter
+        # An image in memory is read here, as a copy of it may lack its file and its format.
+        items = (os.fspath(own) if _is_file(own) else read(own) for own in sources)
+        batches = workers.in_processes(read_paths, batched(items, size, strict=False), count, device)
+    else:
+        batches = map(stacked, workers.in_threads(read, sources, count, size))
+    for attempts, pixels in batches:
+        yield ReadBatch(attempts, tower.normalize(pixels.to(device, non_blocking=True)))
+
+
+def _with_many_files(sources: Iterable[Source]) -> tuple[Iterable[Source], bool]:
+    """The same sources, and whether they begin with enough files to repay the start of processes."""
+    sources, ahead = tee(sources)
+    return sources, len(list(takewhile(_is_file, islice(ahead, MANY_FILES)))) == MANY_FILES
+
+
+def _is_file(source: Source) -> TypeIs[str | os.PathLike[str]]:
+    return isinstance(source, str | os.PathLike)
 
 
 def _digest(source: Source, picture: Image) -> str:
     """The digest that a split has for the same image, except where GDAL may have read further files beside it."""
-    if not isinstance(source, str | os.PathLike):
+    if not _is_file(source):
         return digest_of(source)
     path = os.fspath(source)
     return digest_of(picture) if library_for(path, head(path)) is Library.RASTERIO else file_digest(path)
@@ -141,8 +164,3 @@ def without_other_scales(batches: Iterable[ReadBatch], usual: Collection[float])
     if tolerated:
         message = "%d image(s) are blank in the model's value range, and were taken for night or cloud: %s"
         logger.warning(message, len(tolerated), examples(tolerated))
-
-
-def workers(cfg: CfgNode, device: torch.device) -> int:
-    """How many workers read images. On a CPU there are none, as they would only take cores from the model."""
-    return 0 if device.type == "cpu" else min(cfg.DATALOADER.NUM_WORKERS, os.cpu_count() or 1)

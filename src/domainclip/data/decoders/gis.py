@@ -1,5 +1,6 @@
 """TIFF, JPEG 2000 and the GIS formats, read by rasterio. A chip and a window of a scene take the same path."""
 
+import multiprocessing
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -44,8 +45,10 @@ def open_raster(path: Path, start: bytes) -> Iterator[Any]:
     """Open a file that begins with `start`, for its pixels alone."""
     _require_local(path, start)
     with ExitStack() as stack:
+        # A forked worker would wait forever for the threads that GDAL started in its parent.
+        threads = {"GDAL_NUM_THREADS": 1} if multiprocessing.parent_process() else {}
         # GDAL would list the whole folder for each file, to look for sidecars.
-        stack.enter_context(rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True))
+        stack.enter_context(rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True, **threads))
         name = str(path.absolute())
         if _NOT_UNICODE.search(name):  # rasterio takes only UTF-8 names, and old archives unpack to others
             name = stack.enter_context(rasterio.MemoryFile(path.read_bytes())).name

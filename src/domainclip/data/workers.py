@@ -1,0 +1,77 @@
+"""The processes and threads that read images while a GPU computes."""
+
+import multiprocessing
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+from yacs.config import CfgNode
+
+from domainclip.errors import DomainClipError
+
+
+def count(cfg: CfgNode, device: torch.device) -> int:
+    """On a CPU there are no workers, as they would only take cores from the model."""
+    return 0 if device.type == "cpu" else min(cfg.DATALOADER.NUM_WORKERS, os.process_cpu_count() or 1)
+
+
+def can_fork() -> bool:
+    """In a server, another thread may hold a lock that a child would wait for forever. A daemon has no children."""
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    return sys.platform == "linux" and is_main_thread and not multiprocessing.current_process().daemon
+
+
+def in_processes[Task, Result](
+    work: Callable[[Task], Result], tasks: Iterable[Task], processes: int, device: torch.device
+) -> Iterator[Result]:
+    """The results in order, with their tensors ready for a fast copy to `device`. Each process is two tasks ahead."""
+    loader: Iterable[Any] = DataLoader(
+        _Work(work),
+        batch_size=None,
+        sampler=tasks,
+        num_workers=processes,
+        collate_fn=_unchanged,
+        pin_memory=device.type == "cuda",
+        # The default is to start a new interpreter, which would import torch again for every pass.
+        multiprocessing_context="fork" if processes and sys.platform == "linux" else None,
+        generator=torch.Generator(),  # otherwise the loader would draw from the trainer's generator
+    )
+    for result in loader:
+        if isinstance(result, DomainClipError):
+            raise result
+        yield result
+
+
+def in_threads[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int, size: int
+) -> Iterator[list[Result]]:
+    """The results in order, in lists of `size`. The threads are one list ahead."""
+    remaining = iter(items)
+    with ThreadPoolExecutor(max(1, threads)) as pool:
+        # The built-in map is done with an item before it takes the next, so it never holds many large ones.
+        start = pool.map if threads else map
+        running = start(work, islice(remaining, size))
+        while done := list(running):
+            running = start(work, islice(remaining, size))
+            yield done
+
+
+class _Work(Dataset[Any]):
+    def __init__(self, work: Callable[[Any], object]) -> None:
+        self._work = work
+
+    def __getitem__(self, task: Any) -> Any:
+        try:
+            return self._work(task)
+        except DomainClipError as error:
+            return error  # raised in a worker, it would reach the user wrapped in a traceback
+
+
+def _unchanged(result: Any) -> Any:
+    return result

@@ -1,0 +1,76 @@
+"""Reading images in threads and in processes, as for a GPU, gives what reading them one by one does."""
+
+import multiprocessing
+import os
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count, cycle, islice
+
+import numpy as np
+import pytest
+import rasterio
+import torch
+from PIL import Image
+
+import domainclip
+from domainclip.data import loading, workers
+from domainclip.data.images import ImageReader
+
+
+@pytest.fixture(scope="module")
+def model(train, tmp_path_factory):
+    return domainclip.load(train("MaPLe", tmp_path_factory.mktemp("run")), settings={"DATALOADER.TEST.BATCH_SIZE": 3})
+
+
+@pytest.fixture
+def paths(data_root):
+    return sorted(path for path in (data_root / "custom").rglob("*.*") if path.is_file())[:8]
+
+
+@pytest.fixture
+def use_workers(monkeypatch):
+    def use():
+        monkeypatch.setattr(workers, "count", lambda *_: 2)
+        monkeypatch.setattr(loading, "MANY_FILES", 4)
+
+    return use
+
+
+@pytest.mark.parametrize("first_files", [0, 3, 8])
+def test_workers_give_the_same_predictions_and_errors(first_files, model, paths, use_workers, tmp_path):
+    (cut := tmp_path / "cut.png").write_bytes(paths[0].read_bytes()[:200])
+
+    def sources():
+        return [*paths[:first_files], np.asarray(Image.open(paths[1])), Image.open(cut), *[cut] * 6, *paths]
+
+    expected = model.predict(sources())
+    assert sum(bool(own.error) for own in expected) == 7
+    use_workers()
+    assert model.predict(sources()) == expected
+
+
+def test_many_files_are_read_by_processes_that_stay_a_few_batches_ahead(model, paths, use_workers):
+    use_workers()
+    taken, before = count(), set(multiprocessing.active_children())
+    stream = model.stream(path for path, _ in zip(cycle(paths), taken, strict=False))
+    assert len(list(islice(stream, 10))) == 10
+    assert len(set(multiprocessing.active_children()) - before) == 2
+    assert next(taken) < 30
+    stream.close()
+    assert set(multiprocessing.active_children()) <= before
+
+
+def test_another_thread_does_not_fork(model, paths, use_workers, monkeypatch):
+    use_workers()
+    monkeypatch.delattr(os, "fork")
+    with ThreadPoolExecutor(1) as pool:
+        assert all(own.label for own in pool.submit(model.predict, paths).result())
+
+
+@pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+def test_a_worker_does_not_wait_for_the_threads_of_gdal(tmp_path, monkeypatch):
+    monkeypatch.setenv("GDAL_NUM_THREADS", "2")
+    with rasterio.open(path := tmp_path / "a.tif", "w", "GTiff", 512, 512, 1, dtype="uint8", compress="lzw") as file:
+        file.write(np.random.default_rng(0).integers(0, 256, (1, 512, 512), dtype=np.uint8))
+    reader = ImageReader()
+    expected = reader(path)
+    assert list(workers.in_processes(reader, [path], 1, torch.device("cpu"))) == [expected]
