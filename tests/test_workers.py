@@ -4,6 +4,7 @@ import multiprocessing
 import os
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count, cycle, islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -57,6 +58,13 @@ def test_many_files_are_read_by_processes_that_stay_a_few_batches_ahead(model, p
     assert next(taken) < 30
     stream.close()
     assert set(multiprocessing.active_children()) <= before
+
+
+@pytest.mark.parametrize(("megabytes", "processes"), [(16, 0), (64, 3), (1000, 8)])
+def test_little_shared_memory_gives_fewer_processes(megabytes, processes, monkeypatch, tmp_path):
+    monkeypatch.setattr(workers, "SHARED_MEMORY", tmp_path)
+    monkeypatch.setattr(workers.shutil, "disk_usage", lambda _: SimpleNamespace(free=megabytes * 2**20))
+    assert workers.with_room(8, 32, (224, 224)) == processes
 
 
 def test_another_thread_does_not_fork(model, paths, use_workers, monkeypatch):

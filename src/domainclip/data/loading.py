@@ -101,11 +101,12 @@ def read_batches(
     def read_paths(task: Sequence[str | _Read]) -> tuple[list[Attempt], Tensor]:
         return stacked([read(own) if isinstance(own, str) else own for own in task])
 
-    sources, are_many = _with_many_files(sources) if count and workers.can_fork() else (sources, False)
+    processes = workers.with_room(count, size, tower.size) if workers.can_fork() else 0
+    sources, are_many = _with_many_files(sources) if processes else (sources, False)
     if are_many:  # threads would compete with the model for the interpreter
         # An image in memory is read here, as a copy of it may lack its file and its format.
         items = (os.fspath(own) if _is_file(own) else read(own) for own in sources)
-        batches = workers.in_processes(read_paths, batched(items, size, strict=False), count, device)
+        batches = workers.in_processes(read_paths, batched(items, size, strict=False), processes, device)
     else:
         batches = map(stacked, workers.in_threads(read, sources, count, size))
     for attempts, pixels in batches:

@@ -1,12 +1,15 @@
 """The processes and threads that read images while a GPU computes."""
 
+import math
 import multiprocessing
 import os
+import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,10 +18,20 @@ from yacs.config import CfgNode
 
 from domainclip.errors import DomainClipError
 
+SHARED_MEMORY = Path("/dev/shm")
+_BATCHES_HELD = 4  # for each process: two that wait, and up to two that are in use
+
 
 def count(cfg: CfgNode, device: torch.device) -> int:
     """On a CPU there are no workers, as they would only take cores from the model."""
     return 0 if device.type == "cpu" else min(cfg.DATALOADER.NUM_WORKERS, os.process_cpu_count() or 1)
+
+
+def with_room(processes: int, images: int, size: tuple[int, int]) -> int:
+    """As many of these processes as can hand over batches of so many images. Docker gives 64 MB of shared memory."""
+    if not SHARED_MEMORY.is_dir():
+        return processes
+    return min(processes, shutil.disk_usage(SHARED_MEMORY).free // (_BATCHES_HELD * images * 3 * math.prod(size)))
 
 
 def can_fork() -> bool:
