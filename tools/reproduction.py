@@ -118,7 +118,7 @@ def claims() -> str:
     """The figures are computed. The verdicts are ours, and have to be read again whenever the results change."""
     three_sets, brain = (read_grid(name) for name in ("dcpl/table1", "dcpl/table4"))
     average = partial(figure, table_of(three_sets.narrowed(THREE_SETS)), AVERAGE, "HM")
-    btmri = partial(figure, table_of(brain), "btmri", "HM")
+    btmri, ccbtm = (partial(figure, table_of(brain), name, "HM") for name in ("btmri", "ccbtm"))
     perturbed = partial(figure, table_of(read_grid("dcpl/table6")), "ucm", "HM")
     few_shot = table_of(read_grid("otat/table1"))
     ucm = partial(figure, few_shot, "ucm")
@@ -150,7 +150,8 @@ def claims() -> str:
             "",
             "It beats MaPLe on medical images",
             "Could not test",
-            f"We lack MedSAM. HM on BTMRI: {btmri('DCPL')} with DINOv2, and {btmri('MaPLe')} for MaPLe.",
+            f"We lack MedSAM. HM on BTMRI: {btmri('DCPL')} with DINOv2, and {btmri('MaPLe')} for MaPLe. On CCBTM, "
+            f"from one seed: {ccbtm('DCPL')} with CLIP's own blocks, and {ccbtm('MaPLe')} for MaPLe.",
         ],
         ["", "Each control net and the noise help", "Could not test", "With DINOv2, no part makes a clear difference"],
         [
