@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import count, cycle, islice
 from types import SimpleNamespace
 
@@ -29,8 +30,8 @@ def paths(data_root):
 
 @pytest.fixture
 def use_workers(monkeypatch):
-    def use():
-        monkeypatch.setattr(workers, "count", lambda *_: 2)
+    def use(number=2):
+        monkeypatch.setattr(workers, "count", lambda *_: number)
         monkeypatch.setattr(loading, "MANY_FILES", 4)
 
     return use
@@ -60,18 +61,27 @@ def test_many_files_are_read_by_processes_that_stay_a_few_batches_ahead(model, p
     assert set(multiprocessing.active_children()) <= before
 
 
+def test_no_more_processes_start_than_there_are_batches(model, paths, use_workers):
+    use_workers(8)
+    before = set(multiprocessing.active_children())
+    with closing(model.stream(paths)) as stream:
+        next(stream)
+        assert len(set(multiprocessing.active_children()) - before) == 3
+
+
 @pytest.mark.parametrize(("megabytes", "processes"), [(16, 0), (64, 3), (1000, 8)])
 def test_little_shared_memory_gives_fewer_processes(megabytes, processes, monkeypatch, tmp_path):
     monkeypatch.setattr(workers, "SHARED_MEMORY", tmp_path)
     monkeypatch.setattr(workers.shutil, "disk_usage", lambda _: SimpleNamespace(free=megabytes * 2**20))
-    assert workers.with_room(8, 32, (224, 224)) == processes
+    assert workers.startable(8, 32, (224, 224)) == processes
 
 
-def test_another_thread_does_not_fork(model, paths, use_workers, monkeypatch):
+def test_another_thread_does_not_fork(model, paths, train, use_workers, monkeypatch, tmp_path):
     use_workers()
     monkeypatch.delattr(os, "fork")
     with ThreadPoolExecutor(1) as pool:
         assert all(own.label for own in pool.submit(model.predict, paths).result())
+        assert (pool.submit(train, "MaPLe", tmp_path).result() / "results.json").is_file()
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

@@ -87,11 +87,10 @@ class Batches:
         if not plans:
             return
         device = self._tower.precision.device
-        # A few-shot run reads the same few images many times, so workers keep them decoded and the GPU waits less.
-        repeats = self._workers and sum(len(plan.indices) for plan in plans) > len(samples)
-        room = _PIXELS_KEPT // self._workers if repeats else 0
-        largest = max(len(plan.indices) for plan in plans)
-        processes = workers.with_room(min(self._workers, len(plans) - 1), largest, self._tower.size)
+        sizes = [len(plan.indices) for plan in plans]
+        processes = workers.startable(min(self._workers, len(plans) - 1), max(sizes), self._tower.size)
+        # A few-shot run reads the same few images many times, so they are kept decoded and the GPU waits less.
+        room = _PIXELS_KEPT // max(1, processes) if self._workers and sum(sizes) > len(samples) else 0
         for loaded in workers.in_processes(_Augmenter(samples, self, room), plans, processes, device):
             pixels, labels, indices = (tensor.to(device, non_blocking=True) for tensor in loaded)
             yield Batch(self._tower.normalize(pixels), labels, indices)

@@ -1,6 +1,7 @@
 """Reading images in batches as a model is to see them in evaluation and prediction, without augmentation."""
 
 import logging
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -101,9 +102,9 @@ def read_batches(
     def read_paths(task: Sequence[str | _Read]) -> tuple[list[Attempt], Tensor]:
         return stacked([read(own) if isinstance(own, str) else own for own in task])
 
-    processes = workers.with_room(count, size, tower.size) if workers.can_fork() else 0
-    sources, are_many = _with_many_files(sources) if processes else (sources, False)
-    if are_many:  # threads would compete with the model for the interpreter
+    sources, wanted = _with_process_count(sources, count, size) if count and workers.ARE_FORKED else (sources, 0)
+    if processes := workers.startable(wanted, size, tower.size):
+        # Threads would compete with the model for the interpreter.
         # An image in memory is read here, as a copy of it may lack its file and its format.
         items = (os.fspath(own) if _is_file(own) else read(own) for own in sources)
         batches = workers.in_processes(read_paths, batched(items, size, strict=False), processes, device)
@@ -113,10 +114,11 @@ def read_batches(
         yield ReadBatch(attempts, tower.normalize(pixels.to(device, non_blocking=True)))
 
 
-def _with_many_files(sources: Iterable[Source]) -> tuple[Iterable[Source], bool]:
-    """The same sources, and whether they begin with enough files to repay the start of processes."""
+def _with_process_count(sources: Iterable[Source], most: int, batch_size: int) -> tuple[Iterable[Source], int]:
+    """The same sources, and a process for each batch of the files that they begin with. A few files repay none."""
     sources, ahead = tee(sources)
-    return sources, len(list(takewhile(_is_file, islice(ahead, MANY_FILES)))) == MANY_FILES
+    files = len(list(takewhile(_is_file, islice(ahead, max(MANY_FILES, most * batch_size)))))
+    return sources, min(most, math.ceil(files / batch_size)) if files >= MANY_FILES else 0
 
 
 def _is_file(source: Source) -> TypeIs[str | os.PathLike[str]]:

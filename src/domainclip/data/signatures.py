@@ -38,7 +38,7 @@ class Signatures:
                 failures[sample] = error
                 return b""
 
-        threads = min(_MOST_THREADS, os.cpu_count() or 1)
+        threads = min(_MOST_THREADS, os.process_cpu_count() or 1)
         with ThreadPoolExecutor(threads) as pool, progress(None, "Checking", "images", len(missing)) as bar:
             for start in range(0, len(missing), _IMAGES_PER_ROUND):
                 keys, chosen = zip(*missing[start : start + _IMAGES_PER_ROUND], strict=True)

@@ -18,6 +18,8 @@ from yacs.config import CfgNode
 
 from domainclip.errors import DomainClipError
 
+# Elsewhere each process is a new interpreter, which imports torch again and takes only work that can be pickled.
+ARE_FORKED = sys.platform == "linux"
 SHARED_MEMORY = Path("/dev/shm")
 _BATCHES_HELD = 4  # for each process: two that wait, and up to two that are in use
 
@@ -27,17 +29,16 @@ def count(cfg: CfgNode, device: torch.device) -> int:
     return 0 if device.type == "cpu" else min(cfg.DATALOADER.NUM_WORKERS, os.process_cpu_count() or 1)
 
 
-def with_room(processes: int, images: int, size: tuple[int, int]) -> int:
-    """As many of these processes as can hand over batches of so many images. Docker gives 64 MB of shared memory."""
+def startable(wanted: int, images: int, size: tuple[int, int]) -> int:
+    """How many of the wanted processes can start here and hand over batches of so many images."""
+    # In a server, another thread may hold a lock that a forked child would wait for forever.
+    is_unsafe = ARE_FORKED and threading.current_thread() is not threading.main_thread()
+    if not wanted or is_unsafe or multiprocessing.current_process().daemon:
+        return 0
     if not SHARED_MEMORY.is_dir():
-        return processes
-    return min(processes, shutil.disk_usage(SHARED_MEMORY).free // (_BATCHES_HELD * images * 3 * math.prod(size)))
-
-
-def can_fork() -> bool:
-    """In a server, another thread may hold a lock that a child would wait for forever. A daemon has no children."""
-    is_main_thread = threading.current_thread() is threading.main_thread()
-    return sys.platform == "linux" and is_main_thread and not multiprocessing.current_process().daemon
+        return wanted
+    # Docker gives only 64 MB of shared memory.
+    return min(wanted, shutil.disk_usage(SHARED_MEMORY).free // (_BATCHES_HELD * images * 3 * math.prod(size)))
 
 
 def in_processes[Task, Result](
@@ -51,8 +52,7 @@ def in_processes[Task, Result](
         num_workers=processes,
         collate_fn=_unchanged,
         pin_memory=device.type == "cuda",
-        # The default is to start a new interpreter, which would import torch again for every pass.
-        multiprocessing_context="fork" if processes and sys.platform == "linux" else None,
+        multiprocessing_context="fork" if processes and ARE_FORKED else None,
         generator=torch.Generator(),  # otherwise the loader would draw from the trainer's generator
     )
     for result in loader:

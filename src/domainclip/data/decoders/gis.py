@@ -46,7 +46,8 @@ def open_raster(path: Path, start: bytes) -> Iterator[Any]:
     _require_local(path, start)
     with ExitStack() as stack:
         # A forked worker would wait forever for the threads that GDAL started in its parent.
-        threads = {"GDAL_NUM_THREADS": 1} if multiprocessing.parent_process() else {}
+        is_forked = multiprocessing.parent_process() and multiprocessing.get_start_method() == "fork"
+        threads = {"GDAL_NUM_THREADS": 1} if is_forked else {}
         # GDAL would list the whole folder for each file, to look for sidecars.
         stack.enter_context(rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True, **threads))
         name = str(path.absolute())
