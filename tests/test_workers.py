@@ -84,6 +84,16 @@ def test_another_thread_does_not_fork(model, paths, train, use_workers, monkeypa
         assert (pool.submit(train, "MaPLe", tmp_path).result() / "results.json").is_file()
 
 
+def test_a_thread_that_may_start_no_process_does_not_look_ahead(model, paths, use_workers, monkeypatch):
+    use_workers()
+    monkeypatch.setattr(loading, "MANY_FILES", 100)
+    taken = count()
+    endless = (path for path, _ in zip(cycle(paths), taken, strict=False))
+    with ThreadPoolExecutor(1) as pool, closing(model.stream(endless)) as stream:
+        assert pool.submit(next, stream).result().label
+    assert next(taken) < 30
+
+
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 def test_a_worker_does_not_wait_for_the_threads_of_gdal(tmp_path, monkeypatch):
     monkeypatch.setenv("GDAL_NUM_THREADS", "2")

@@ -102,8 +102,9 @@ def read_batches(
     def read_paths(task: Sequence[str | _Read]) -> tuple[list[Attempt], Tensor]:
         return stacked([read(own) if isinstance(own, str) else own for own in task])
 
-    sources, wanted = _with_process_count(sources, count, size) if count and workers.ARE_FORKED else (sources, 0)
-    if processes := workers.startable(wanted, size, tower.size):
+    startable = workers.startable(count, size, tower.size) if workers.ARE_FORKED else 0
+    sources, processes = _with_process_count(sources, startable, size) if startable else (sources, 0)
+    if processes:
         # Threads would compete with the model for the interpreter.
         # An image in memory is read here, as a copy of it may lack its file and its format.
         items = (os.fspath(own) if _is_file(own) else read(own) for own in sources)
