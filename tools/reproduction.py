@@ -116,9 +116,9 @@ def parts_at_1_shot() -> Grid:
 
 def claims() -> str:
     """The figures are computed. The verdicts are ours, and have to be read again whenever the results change."""
-    three_sets, brain = (read_grid(name) for name in ("dcpl/table1", "dcpl/table4"))
-    average = partial(figure, table_of(three_sets.narrowed(THREE_SETS)), AVERAGE, "HM")
-    btmri, ccbtm = (partial(figure, table_of(brain), name, "HM") for name in ("btmri", "ccbtm"))
+    average = partial(figure, table_of(read_grid("dcpl/table1").narrowed(THREE_SETS)), AVERAGE, "HM")
+    brain = table_of(read_grid("dcpl/table4"))
+    btmri, ccbtm = (partial(figure, brain, name, "HM") for name in ("btmri", "ccbtm"))
     perturbed = partial(figure, table_of(read_grid("dcpl/table6")), "ucm", "HM")
     few_shot = table_of(read_grid("otat/table1"))
     ucm = partial(figure, few_shot, "ucm")
