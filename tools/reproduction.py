@@ -159,8 +159,8 @@ def claims() -> str:
             "Noise is better than dropout or mutation",
             "Could not test",
             f"We lack RS-MAE. HM on UCM with CLIP's own blocks: {perturbed('DCPL', 'encoder clip')} with noise, "
-            f"and from one seed {perturbed('Dropout 0.5')} with dropout 0.5 and "
-            f"{perturbed('Mutation 0.1')} with mutation 0.1.",
+            f"{perturbed('Dropout 0.5')} with dropout 0.5, and from one seed {perturbed('Mutation 0.1')} with "
+            "mutation 0.1.",
         ],
         ["", "It transfers best from MLRSNet", "Could not test", "We lack MLRSNet"],
         [
